@@ -1,0 +1,48 @@
+"""RAG filtering and moderation: small questions about a text, each answered with a confidence."""
+
+from jevfilter.answers import Answer, NotJudged, Response, Span
+from jevfilter.errors import (
+    ConfigError,
+    JevFilterError,
+    MissingExtraError,
+    NotJudgedError,
+    PolicyError,
+)
+from jevfilter.filter import FilterResult, Passage, RelevanceFilter
+from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.local.judge import LocalJudge
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.moderator import Moderator
+from jevfilter.policy import Policy
+from jevfilter.questions import Choice, Request, Score, YesNo
+from jevfilter.verdicts import ModerationVerdict, PassageVerdict, RuleResult
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Answer",
+    "Choice",
+    "ConfigError",
+    "FilterResult",
+    "JevFilterError",
+    "Judge",
+    "JudgeInfo",
+    "LocalJudge",
+    "MissingExtraError",
+    "ModerationVerdict",
+    "Moderator",
+    "NotJudged",
+    "NotJudgedError",
+    "Passage",
+    "PassageVerdict",
+    "Policy",
+    "PolicyError",
+    "RelevanceFilter",
+    "Request",
+    "Response",
+    "RuleResult",
+    "Score",
+    "Span",
+    "YesNo",
+    "resolve_judge",
+]

@@ -1,0 +1,100 @@
+"""What a judge hands back: a distribution for each question, or the reason there is none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from jevfilter._model import Model, Probability
+
+Cause = Literal[
+    "timeout",
+    "unavailable",
+    "too_long",
+    "bad_input",
+    "unreadable",
+    "off_label",
+    "bad_answer",
+    "error",
+]
+
+
+class Span(Model):
+    """A stretch of a text, in Python's string indices: `text[span.start : span.end]`."""
+
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+
+
+class Answer(Model):
+    """A distribution over a question's labels."""
+
+    judged: Literal[True] = True
+
+    probabilities: Mapping[str, Probability]
+    """Every label's probability, in the question's order."""
+
+    span: Span | None = None
+    """The part of the text that decided."""
+
+    windows: int = Field(default=1, ge=1)
+    """How many windows it took to read the text."""
+
+    off_label: Probability | None = None
+    """The share of a language model's probability that fell on none of the labels."""
+
+    @field_validator("probabilities")
+    @classmethod
+    def _sums_to_one(cls, probabilities: Mapping[str, float]) -> Mapping[str, float]:
+        if not math.isclose(sum(probabilities.values()), 1, abs_tol=1e-4):
+            raise ValueError("the probabilities must add up to 1")
+        return probabilities
+
+    @property
+    def label(self) -> str:
+        """The likeliest label."""
+        return max(self.probabilities, key=self.probabilities.__getitem__)
+
+    @property
+    def confidence(self) -> float:
+        """The probability of the likeliest label."""
+        return self.probabilities[self.label]
+
+    @property
+    def score(self) -> float:
+        """The expected level of a scored question, counting from 0."""
+        return sum(level * p for level, p in enumerate(self.probabilities.values()))
+
+    def probability(self, *labels: str) -> float:
+        """The probability that the answer is one of these labels."""
+        return min(1.0, sum(self.probabilities[label] for label in labels))
+
+
+class NotJudged(Model):
+    """The outcome of a question that got no answer. It is never a score."""
+
+    judged: Literal[False] = False
+    cause: Cause
+
+    message: str
+    """What happened. It holds none of the user's text."""
+
+    @property
+    def retryable(self) -> bool:
+        """Whether asking again could help."""
+        return self.cause in {"timeout", "unavailable"}
+
+
+Outcome = Answer | NotJudged
+
+
+class Response(Model):
+    """One outcome for each question of a request, under the same names."""
+
+    answers: Mapping[str, Outcome]
+
+    fingerprint: str
+    """Identifies everything on the judge's side that shapes these numbers."""

@@ -1,0 +1,49 @@
+"""The exceptions that jevfilter raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jevfilter.answers import NotJudged
+
+
+class JevFilterError(Exception):
+    """The base of every error below."""
+
+
+class ConfigError(JevFilterError, ValueError):
+    """A setting is wrong, or the judge that it names cannot be had."""
+
+
+class PolicyError(ConfigError):
+    """A policy cannot be read. The message names the place and the fix."""
+
+
+class MissingExtraError(JevFilterError, ImportError):
+    """A feature needs an extra that is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(feature, extra)
+        self.feature = feature
+        self.extra = extra
+
+    def __str__(self) -> str:
+        return (
+            f"{self.feature} needs the '{self.extra}' extra of jevfilter-rag. "
+            f'In a clone of the project, run: pip install ".[{self.extra}]"'
+        )
+
+
+class NotJudgedError(JevFilterError):
+    """A question went unanswered where that must be an error.
+
+    A judge may raise it too, to give one cause for all the questions of a request.
+    """
+
+    def __init__(self, outcome: NotJudged) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return f"not judged ({self.outcome.cause}): {self.outcome.message}"

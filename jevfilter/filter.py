@@ -1,0 +1,245 @@
+"""Prunes the passages that do not help with a query."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from jevfilter import _sync
+from jevfilter._arguments import checked_timeout, listed
+from jevfilter._concurrency import in_order
+from jevfilter._model import Model
+from jevfilter._problems import describe
+from jevfilter._selection import Candidate, select
+from jevfilter.answers import NotJudged, Outcome
+from jevfilter.errors import ConfigError
+from jevfilter.judges.base import Judge
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.policy import FilterPolicy, Policy
+from jevfilter.questions import Request
+from jevfilter.verdicts import PassageVerdict, RuleResult
+
+HISTORY_CHARACTERS = 400
+"""How much of the end of a conversation goes before a follow-up query."""
+
+
+class Passage(Model):
+    """A retrieved text. A plain string will do wherever the defaults suit."""
+
+    text: str = Field(repr=False)
+
+    metadata: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """The judge sees the keys that `metadata_keys` names."""
+
+    pinned: bool = False
+    """Keep it, however irrelevant. Only a screen can drop it."""
+
+
+class FilterResult(Model):
+    """The passages that stay, and the record of what happened to each."""
+
+    passages: tuple[Passage, ...]
+    """Every input passage."""
+
+    verdicts: tuple[PassageVerdict, ...]
+    """One for each passage, in the same order."""
+
+    indices: tuple[int, ...]
+    """The passages to pass on, in the order asked for. In shadow mode, all of them."""
+
+    shadow: bool = False
+
+    @property
+    def kept(self) -> list[Passage]:
+        """The passages at `indices`."""
+        return [self.passages[index] for index in self.indices]
+
+    @property
+    def dropped(self) -> list[PassageVerdict]:
+        """The verdicts on what was dropped, or in shadow mode would have been."""
+        return [verdict for verdict in self.verdicts if verdict.action == "drop"]
+
+
+def estimate_tokens(text: str) -> int:
+    """Estimate without a tokenizer: one token for every four bytes of UTF-8."""
+    return math.ceil(len(text.encode(errors="replace")) / 4)
+
+
+class RelevanceFilter:
+    """Keeps the passages that help with a query.
+
+    An argument left at `None` takes its value from the policy.
+
+    Args:
+        judge: A judge or its name. By default `$JEVFILTER_JUDGE`, or else `local`.
+        policy: A policy, a built-in policy's name, or the path of a policy file.
+        threshold: Keep a passage whose relevance is at least this.
+        top_k: Keep at most this many.
+        min_keep: Keep the best this many, even below the threshold.
+        token_budget: Keep at most this many tokens, the most relevant passages first.
+        order: The retriever's order, or the most relevant first.
+        shadow: Mark the passages, but prune none.
+        screen_injection: Add the built-in rule that drops passages with injected instructions.
+        metadata_keys: The metadata to show the judge with each passage, such as `["title"]`.
+        count_tokens: Counts a passage's tokens for the budget. By default, bytes divided by 4.
+        timeout: Seconds to wait for each passage.
+    """
+
+    def __init__(
+        self,
+        judge: Judge | str | None = None,
+        *,
+        policy: Policy | str | os.PathLike[str] = "relevance",
+        threshold: float | None = None,
+        top_k: int | None = None,
+        min_keep: int | None = None,
+        token_budget: int | None = None,
+        order: Literal["original", "ranked"] | None = None,
+        shadow: bool | None = None,
+        screen_injection: bool = False,
+        metadata_keys: Sequence[str] = (),
+        count_tokens: Callable[[str], int] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        self.policy = _adjusted(
+            Policy.load(policy),
+            threshold,
+            screen_injection,
+            top_k=top_k,
+            min_keep=min_keep,
+            token_budget=token_budget,
+            order=order,
+            shadow=shadow,
+        )
+        self.judge = resolve_judge(judge)
+        self._metadata_keys = listed(metadata_keys, "metadata_keys")
+        self._count_tokens = count_tokens or estimate_tokens
+        self._timeout = checked_timeout(timeout)
+
+    async def afilter(
+        self,
+        query: str,
+        passages: Iterable[Passage | str],
+        *,
+        history: Sequence[str] = (),
+        tenant: str = "default",
+    ) -> FilterResult:
+        """Judge each passage, and decide which stay.
+
+        `history` is the conversation before a follow-up query, oldest turn first.
+        """
+        policy = self.policy.for_filter()
+        items = [
+            item if isinstance(item, Passage) else Passage(text=item)
+            for item in listed(passages, "passages")
+        ]
+        if not items:
+            return FilterResult(passages=(), verdicts=(), indices=(), shadow=policy.shadow)
+        query = _with_history(query, listed(history, "history"))
+        questions = {
+            name: rule.to_question(query)
+            for name, rule in policy.rules.items()
+            if query or not rule.needs_query
+        }
+        unasked: dict[str, Outcome] = dict.fromkeys(
+            policy.rules, NotJudged(cause="bad_input", message="the query is empty")
+        )
+
+        async def assess(passage: Passage) -> Candidate:
+            outcomes = unasked
+            if questions:
+                request = Request(
+                    text=passage.text,
+                    context=self._context(passage),
+                    questions=questions,
+                    tenant=tenant,
+                    timeout=self._timeout,
+                )
+                outcomes = unasked | dict((await self.judge.aask(request)).answers)
+            results = {
+                name: RuleResult.of(rule, outcomes[name]) for name, rule in policy.rules.items()
+            }
+            tokens = 0 if policy.token_budget is None else self._count_tokens(passage.text)
+            return Candidate(results, passage.pinned, tokens)
+
+        info = await self.judge.adescribe()
+        candidates = await in_order(assess, items, info.capacity)
+        verdicts, kept = decide_passages(self.policy, candidates, info.fingerprint)
+        return FilterResult(
+            passages=tuple(items),
+            verdicts=tuple(verdicts),
+            indices=tuple(range(len(items)) if policy.shadow else kept),
+            shadow=policy.shadow,
+        )
+
+    def filter(
+        self,
+        query: str,
+        passages: Iterable[Passage | str],
+        *,
+        history: Sequence[str] = (),
+        tenant: str = "default",
+    ) -> FilterResult:
+        """The sync form of `afilter`."""
+        items = listed(passages, "passages")  # A lazy iterable runs on the caller's thread.
+        return _sync.run(self.afilter(query, items, history=history, tenant=tenant))
+
+    def _context(self, passage: Passage) -> str:
+        shown = ((key, passage.metadata.get(key)) for key in self._metadata_keys)
+        return "\n".join(f"{key}: {value}" for key, value in shown if value is not None)
+
+
+def decide_passages(
+    policy: Policy, candidates: Sequence[Candidate], fingerprint: str
+) -> tuple[list[PassageVerdict], list[int]]:
+    """Go from the rules' results to verdicts, and to the indices that stay."""
+    section, label = policy.for_filter(), policy.label
+    decisions, kept = select(section, candidates)
+    verdicts = []
+    for index, (candidate, decision) in enumerate(zip(candidates, decisions, strict=True)):
+        results = candidate.results
+        judged = not any(result.not_judged for result in results.values())
+        verdicts.append(
+            PassageVerdict(
+                action="keep" if decision.keep else "drop",
+                judged=judged,
+                confidence=results[section.ranking_rule].confidence if judged else None,
+                reason=decision.reason,
+                rule=decision.rule,
+                span=results[decision.rule].span,
+                rules=results,
+                index=index,
+                policy=label,
+                fingerprint=fingerprint,
+            )
+        )
+    return verdicts, kept
+
+
+def _adjusted(policy: Policy, threshold: float | None, screen: bool, **settings: Any) -> Policy:
+    """Write the constructor's arguments into the policy, so that a verdict names what ran."""
+    section = policy.for_filter()
+    table = section.model_dump() | {k: v for k, v in settings.items() if v is not None}
+    if threshold is not None:
+        table["rules"][section.ranking_rule]["threshold"] = threshold
+    if screen:
+        for name, rule in Policy.load("injection").for_filter().rules.items():
+            if rule.action == "drop":
+                table["rules"].setdefault(name, rule)
+    try:
+        return policy.model_copy(update={"filter": FilterPolicy.model_validate(table)})
+    except ValidationError as error:
+        raise ConfigError(describe(error, FilterPolicy, lambda place: place[-1])) from None
+
+
+def _with_history(query: str, history: Sequence[str]) -> str:
+    if not query.strip():
+        return ""
+    earlier = " ".join(history)
+    if len(earlier) > HISTORY_CHARACTERS:
+        earlier = earlier[-HISTORY_CHARACTERS:].split(" ", 1)[-1]
+    return f"{earlier} {query}".strip()

@@ -1,0 +1,1 @@
+"""Judges. Their public names are exported from `jevfilter` itself."""

@@ -1,0 +1,157 @@
+"""The one interface between those who ask and the models that answer."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from contextlib import aclosing
+
+from pydantic import Field, ValidationError
+
+from jevfilter import _sync
+from jevfilter._concurrency import as_ready, in_order
+from jevfilter._model import Model
+from jevfilter.answers import Answer, NotJudged, Outcome, Response
+from jevfilter.errors import ConfigError, MissingExtraError, NotJudgedError
+from jevfilter.questions import Question, Request
+
+logger = logging.getLogger("jevfilter")
+
+
+class JudgeInfo(Model):
+    """How a judge describes itself."""
+
+    fingerprint: str
+    """Changes whenever the same request could get other numbers."""
+
+    capacity: int = Field(default=16, ge=1)
+    """How many requests at once keep it busy."""
+
+    max_characters: int = Field(default=1_000_000, ge=1)
+    """The longest text that it takes, context included."""
+
+    max_labels: int = Field(default=255, ge=2)
+    """The most options or levels in one question."""
+
+
+class Judge(ABC):
+    """Answers questions about texts.
+
+    To write one, implement `answer` and `adescribe`. The `ask` methods add the guarantees:
+    every question gets exactly one outcome, within a deadline, and one request fails alone.
+    Only a mistake in the set-up, such as a missing model, is raised.
+    """
+
+    @abstractmethod
+    async def answer(self, request: Request) -> Mapping[str, Outcome]:
+        """Do the work for one request. Callers use `ask` instead."""
+
+    @abstractmethod
+    async def adescribe(self) -> JudgeInfo:
+        """Give the fingerprint, limits and capacity. It is called often, so keep it cheap."""
+
+    async def prepare(self, request: Request) -> None:  # noqa: B027  (optional to override)
+        """Load whatever the request needs. Its deadline starts afterwards."""
+
+    def default_timeout(self, request: Request) -> float:
+        """Seconds for a request that names no timeout: a minute, and more for long texts."""
+        return 60 + len(request.text) * len(request.questions) / 200
+
+    @property
+    def name(self) -> str:
+        """A name that is safe to log."""
+        return type(self).__name__
+
+    def __repr__(self) -> str:
+        return f"<judge {self.name}>"
+
+    async def aask(self, request: Request) -> Response:
+        """Answer one request."""
+        info = await self.adescribe()
+        outcomes = await self._attempt(request, info)
+        answers = {
+            name: _checked(question, outcomes.get(name))
+            for name, question in request.questions.items()
+        }
+        return Response(answers=answers, fingerprint=info.fingerprint)
+
+    async def aask_many(self, requests: Iterable[Request]) -> list[Response]:
+        """Answer requests concurrently, and return the responses in the same order."""
+        return await in_order(self.aask, requests, (await self.adescribe()).capacity)
+
+    async def astream(
+        self, requests: Iterable[Request]
+    ) -> AsyncGenerator[tuple[int, Response], None]:
+        """Yield each request's index and response as soon as it is ready."""
+        capacity = (await self.adescribe()).capacity
+        async with aclosing(as_ready(self.aask, requests, capacity)) as stream:
+            async for item in stream:
+                yield item
+
+    def ask(self, request: Request) -> Response:
+        """The sync form of `aask`."""
+        return _sync.run(self.aask(request))
+
+    def ask_many(self, requests: Iterable[Request]) -> list[Response]:
+        """The sync form of `aask_many`."""
+        return _sync.run(self.aask_many(requests))
+
+    def describe(self) -> JudgeInfo:
+        """The sync form of `adescribe`."""
+        return _sync.run(self.adescribe())
+
+    async def _attempt(self, request: Request, info: JudgeInfo) -> Mapping[str, Outcome]:
+        timeout = request.timeout or self.default_timeout(request)
+        try:
+            _check_limits(request, info)
+            await self.prepare(request)
+            async with asyncio.timeout(timeout):
+                return dict(await self.answer(request))
+        except (ConfigError, MissingExtraError):
+            raise
+        except TimeoutError:
+            failure = NotJudged(cause="timeout", message=f"no answer within {timeout:g} seconds")
+        except Exception as error:
+            failure = explain(error)
+        return dict.fromkeys(request.questions, failure)
+
+
+def explain(error: Exception) -> NotJudged:
+    """Turn a judge's exception into an outcome, leaving out its message: it may quote the text."""
+    if isinstance(error, NotJudgedError):
+        return error.outcome
+    kind = type(error).__name__
+    logger.debug("A judge raised %s", kind, exc_info=error)
+    if isinstance(error, ConnectionError):
+        return NotJudged(cause="unavailable", message=f"the judge is out of reach ({kind})")
+    if isinstance(error, ValidationError):
+        return NotJudged(cause="bad_answer", message="the judge's answer is malformed")
+    return NotJudged(cause="error", message=f"the judge raised {kind}")
+
+
+def _check_limits(request: Request, info: JudgeInfo) -> None:
+    questions = request.questions.values()
+    sizes = (
+        ("text", "characters", len(request.text) + len(request.context), info.max_characters),
+        ("question", "characters", max(len(q.text) for q in questions), info.max_characters),
+        ("question", "labels", max(len(q.labels) for q in questions), info.max_labels),
+    )
+    for what, unit, size, limit in sizes:
+        if size > limit:
+            message = f"the {what} has {size:,} {unit}, over the limit of {limit:,}"
+            raise NotJudgedError(NotJudged(cause="too_long", message=message))
+
+
+def _checked(question: Question, outcome: object) -> Outcome:
+    if isinstance(outcome, NotJudged):
+        return outcome
+    if not isinstance(outcome, Answer):
+        return NotJudged(cause="bad_answer", message="the judge left the question out")
+    if tuple(outcome.probabilities) == question.labels:
+        return outcome
+    if outcome.probabilities.keys() != set(question.labels):
+        return NotJudged(cause="bad_answer", message="the judge answered with other labels")
+    ordered = {label: outcome.probabilities[label] for label in question.labels}
+    return outcome.model_copy(update={"probabilities": ordered})

@@ -1,0 +1,1 @@
+"""The embedded judge. Only `judge.py` may be imported without the `local` extra."""

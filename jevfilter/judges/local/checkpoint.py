@@ -1,0 +1,130 @@
+"""Finds a model's files: in a folder, in the Hugging Face cache, or else by downloading them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any, Literal
+
+from jevfilter.errors import ConfigError
+
+logger = logging.getLogger("jevfilter")
+
+Kind = Literal["reranker", "entailment", "language"]
+
+# No pickled weights and no code: loading a model must not run anything that came with it.
+_FILES = (
+    "config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+
+
+class Checkpoint:
+    """A model named as a folder, as `owner/model`, or as `owner/model@revision`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        folder = Path(name).expanduser()
+        self._repository, _, revision = name.partition("@")
+        revision = revision or "main"
+        self._is_folder = folder.is_dir() or folder.is_absolute() or name.startswith(".")
+        if self._is_folder:
+            if not (folder / "config.json").is_file():
+                raise ConfigError(f"{name} is not a model's folder: it has no config.json.")
+            self._folder = folder
+        else:
+            self._folder = self._cached(revision) or self._fetch(revision, ["config.json"])
+        try:
+            self.config: dict[str, Any] = dict(json.loads(self.file("config.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            raise ConfigError(f"the config.json of {name} cannot be read.") from None
+
+    def file(self, name: str) -> Path:
+        return self._folder / name
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The commit of a hub model, or a hash of a folder's content."""
+        if not self._is_folder:
+            return f"{self._repository}@{self._folder.name}"
+        digest = hashlib.sha256()
+        for path in sorted(path for pattern in _FILES for path in self._folder.glob(pattern)):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        """What the model can be asked, going by its head."""
+        architecture = (self.config.get("architectures") or ["unknown"])[0]
+        if architecture.endswith("ForSequenceClassification"):
+            if len(self.config.get("id2label", ())) == 1:
+                return "reranker"
+            if self.entailment_index is not None:
+                return "entailment"
+        elif architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
+            return "language"
+        raise ConfigError(
+            f"{self.name} ({architecture}) cannot be a judge. Name a reranker with one output, "
+            "a classifier with an `entailment` label, or an instruction-tuned language model."
+        )
+
+    @property
+    def entailment_index(self) -> int | None:
+        labels = self.config.get("id2label", {})
+        return next((int(i) for i, n in labels.items() if n.lower().startswith("entail")), None)
+
+    def download(self) -> Path:
+        """Make sure that the weights and the tokenizer are on disk, and return their folder."""
+        if self._missing() and not self._is_folder:
+            logger.info("Downloading %s. This happens once.", self._repository)
+            self._fetch(self._folder.name, list(_FILES))
+        if missing := self._missing():
+            raise ConfigError(
+                f"{self.name} has no {missing}. Load it with transformers, call `save_pretrained` "
+                "on the model and its tokenizer, and name that folder."
+            )
+        return self._folder
+
+    @property
+    def weight_files(self) -> list[Path]:
+        index = self.file("model.safetensors.index.json")
+        if not index.is_file():
+            return [self.file("model.safetensors")]
+        return sorted({self.file(n) for n in json.loads(index.read_bytes())["weight_map"].values()})
+
+    def _missing(self) -> str | None:
+        needed = [self.file("tokenizer.json"), *self.weight_files]
+        if not self._is_folder:
+            needed.append(self.file("tokenizer_config.json"))
+        return next((path.name for path in needed if not path.is_file()), None)
+
+    def _cached(self, revision: str) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            path = try_to_load_from_cache(self._repository, "config.json", revision=revision)
+        except ValueError:
+            raise ConfigError(f"{self.name!r} is neither a folder nor a model's name.") from None
+        return Path(path).parent if isinstance(path, str) else None
+
+    def _fetch(self, revision: str, files: list[str]) -> Path:
+        from huggingface_hub import snapshot_download
+
+        try:
+            return Path(
+                snapshot_download(self._repository, revision=revision, allow_patterns=files)
+            )
+        except Exception as error:
+            raise ConfigError(
+                f"cannot download {self.name} ({type(error).__name__}). Check the name, the "
+                "network and HF_HUB_OFFLINE, and set HF_TOKEN if the model is gated."
+            ) from error

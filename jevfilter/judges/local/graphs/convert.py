@@ -1,0 +1,23 @@
+"""Writes a checkpoint's graph and weights."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.local.graphs import family_of
+from jevfilter.judges.local.graphs.builder import WEIGHTS_FILE, GraphBuilder
+from jevfilter.judges.local.graphs.encoders import Bert, Deberta
+from jevfilter.judges.local.graphs.t5 import T5
+from jevfilter.judges.local.graphs.weights import Weights
+
+_GRAPHS: dict[str | None, type[Bert | Deberta | T5]] = {"bert": Bert, "deberta": Deberta, "t5": T5}
+
+
+def convert(checkpoint: Checkpoint, path: Path, *, quantise: bool) -> None:
+    """Write the graph to `path`, and its weights beside it."""
+    config = checkpoint.config
+    with path.with_name(WEIGHTS_FILE).open("wb") as file:
+        graph = GraphBuilder(file, quantise=quantise)
+        model = _GRAPHS[family_of(config)](graph, Weights(checkpoint.weight_files), config)
+        path.write_bytes(graph.finish(model.build()))

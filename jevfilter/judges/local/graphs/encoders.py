@@ -1,0 +1,159 @@
+"""Sequence classifiers of the BERT, RoBERTa and DeBERTa-v3 families: `ids`, `types` to `logits`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jevfilter.judges.local.graphs.builder import Floats, GraphBuilder, Method, Value
+from jevfilter.judges.local.graphs.weights import Weights
+
+
+class _Encoder:
+    """What the families share: post-norm layers, and a head on the first token."""
+
+    method: Method
+    outer_method: Method
+    """For the second feed-forward product, whose input has the largest outliers."""
+
+    def __init__(self, graph: GraphBuilder, weights: Weights, config: Mapping[str, Any]) -> None:
+        self.graph = graph
+        self.weights = weights
+        self.config = config
+        self.heads: int = config["num_attention_heads"]
+
+    def dense(self, x: Value, name: str, method: Method | None = None) -> Value:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        return self.graph.linear(x, weight, bias, method=method or self.method)
+
+    def norm(self, x: Value, name: str) -> Value:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        epsilon = self.config["layer_norm_eps"]
+        return self.graph.op("LayerNormalization", x, weight, bias, epsilon=epsilon)
+
+    def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
+        raise NotImplementedError
+
+    def layers(self, hidden: Value, prefix: str) -> Value:
+        op = self.graph.op
+        count = self.config["num_hidden_layers"]
+        for index in range(count):
+            name = f"{prefix}.encoder.layer.{index}"
+            # The head reads only the first token, so the last layer computes no other.
+            last = index == count - 1
+            queries = self.graph.first_row(hidden) if last else hidden
+            mixed = self.attention(queries, hidden, f"{name}.attention.self", last=last)
+            mixed = self.dense(mixed, f"{name}.attention.output.dense")
+            hidden = self.norm(op("Add", mixed, queries), f"{name}.attention.output.LayerNorm")
+            inner = op("Gelu", self.dense(hidden, f"{name}.intermediate.dense"))
+            outer = self.dense(inner, f"{name}.output.dense", self.outer_method)
+            hidden = self.norm(op("Add", outer, hidden), f"{name}.output.LayerNorm")
+        return hidden
+
+
+class Bert(_Encoder):
+    """BERT, RoBERTa and XLM-RoBERTa."""
+
+    method = "int8"
+    outer_method = "int8_per_token"
+
+    def build(self) -> dict[str, Value]:
+        graph, op = self.graph, self.graph.op
+        is_bert = self.config["model_type"] == "bert"
+        prefix = "bert" if is_bert else "roberta"
+        ids, types = graph.input("ids"), graph.input("types")
+        first_position = 0 if is_bert else self.config["pad_token_id"] + 1
+        rows = {
+            "word": ids,
+            "position": op("Add", graph.positions(ids), first_position),
+            "token_type": types if is_bert else op("Mul", types, 0),
+        }
+        parts = [
+            graph.lookup(self.weights.stored(f"{prefix}.embeddings.{kind}_embeddings.weight"), row)
+            for kind, row in rows.items()
+        ]
+        hidden = self.norm(op("Sum", *parts), f"{prefix}.embeddings.LayerNorm")
+        hidden = self.layers(hidden, prefix)
+        pooler = "bert.pooler.dense" if is_bert else "classifier.dense"
+        head = "classifier" if is_bert else "classifier.out_proj"
+        pooled = op("Tanh", self.dense(hidden, pooler, "float"))
+        return {"logits": self.dense(pooled, head, "float")}
+
+    def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
+        op = self.graph.op
+        projected = [
+            op("Unsqueeze", self.dense(x, f"{name}.{part}"), [0])
+            for part, x in (("query", queries), ("key", hidden), ("value", hidden))
+        ]
+        return op("Squeeze", op("MultiHeadAttention", *projected, num_heads=self.heads), [0])
+
+
+class Deberta(_Encoder):
+    """DeBERTa-v3, whose attention adds two terms for the distance between tokens."""
+
+    method = "int8_per_token"
+    outer_method = "int8_rotated"
+
+    def build(self) -> dict[str, Value]:
+        graph, op = self.graph, self.graph.op
+        ids = graph.input("ids")
+        self._prepare_distances(ids)
+        words = graph.lookup(self.weights.stored("deberta.embeddings.word_embeddings.weight"), ids)
+        hidden = self.layers(self.norm(words, "deberta.embeddings.LayerNorm"), "deberta")
+        pooled = op("Gelu", self.dense(hidden, "pooler.dense", "float"))
+        return {"logits": self.dense(pooled, "classifier", "float")}
+
+    def _prepare_distances(self, ids: Value) -> None:
+        graph, op = self.graph, self.graph.op
+        table = self.weights["deberta.encoder.rel_embeddings.weight"]
+        centred = table - table.mean(axis=1, keepdims=True)
+        spread = np.sqrt(centred.var(axis=1, keepdims=True) + self.config["layer_norm_eps"])
+        self._distances = (
+            centred / spread * self.weights["deberta.encoder.LayerNorm.weight"]
+            + self.weights["deberta.encoder.LayerNorm.bias"]
+        )
+
+        longest = self.config["max_position_embeddings"]
+        positions = graph.positions(ids)
+        distance = op("Sub", op("Unsqueeze", positions, [1]), positions)
+        rows = op("Gather", self._bucket_rows(longest), op("Add", distance, longest - 1))
+        # A short sequence touches few rows of the table. Only those are multiplied.
+        flat = op("Reshape", rows, [-1])
+        self._low, self._high = op("ReduceMin", flat), op("Add", op("ReduceMax", flat), 1)
+        self._rows = op("Expand", op("Sub", rows, self._low), [self.heads, 1, 1])
+
+    def _bucket_rows(self, longest: int) -> Any:
+        """Give each distance its row: exact when near, on a logarithmic scale when far."""
+        buckets = self.config["position_buckets"]
+        near = buckets // 2
+        distance = np.arange(1 - longest, longest)
+        size = np.abs(distance)
+        growth = np.log(np.maximum(size, near) / near) / math.log((longest - 1) / near)
+        bucket = np.where(size <= near, size, np.ceil(growth * (near - 1)) + near)
+        return np.clip(np.sign(distance) * bucket + buckets, 0, 2 * buckets - 1).astype(np.int64)
+
+    def _projected_distances(self, name: str) -> Floats:
+        rows = self._distances @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
+        return rows.reshape(len(rows), self.heads, -1).transpose(1, 0, 2).astype(np.float32)
+
+    def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
+        graph, op, heads = self.graph, self.graph.op, self.heads
+        scale = 1 / math.sqrt(3 * self.config["hidden_size"] / heads)
+        query = graph.split_heads(self.dense(queries, f"{name}.query_proj"), heads)
+        key = graph.split_heads(self.dense(hidden, f"{name}.key_proj"), heads, transposed=True)
+        far_keys = self._projected_distances(f"{name}.key_proj").transpose(0, 2, 1)
+        far_queries = self._projected_distances(f"{name}.query_proj")
+        to_distance = op("MatMul", query, op("Slice", far_keys, self._low, self._high, [2]))
+        from_distance = op("MatMul", op("Slice", far_queries, self._low, self._high, [1]), key)
+        rows = graph.first_row(self._rows, axis=1) if last else self._rows
+        scores = op(
+            "Sum",
+            op("MatMul", query, key),
+            op("GatherElements", to_distance, rows, axis=2),
+            op("GatherElements", from_distance, rows, axis=1),
+        )
+        values = self.dense(hidden, f"{name}.value_proj")
+        return graph.attend(op("Mul", scores, scale), values, heads)

@@ -1,0 +1,106 @@
+"""Which model answers which question, and the one copy of each that a process keeps."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from jevfilter._sync import on_fork
+from jevfilter.errors import ConfigError, MissingExtraError
+from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.questions import Choice, Question, YesNo
+
+if TYPE_CHECKING:
+    from jevfilter.judges.local.readers import Reader
+
+Role = Literal["relevance", "statements", "topics", "questions"]
+
+DEFAULTS: dict[Role, str] = {
+    "relevance": "cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a",
+    "statements": (
+        "MoritzLaurer/deberta-v3-base-zeroshot-v2.0@8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8"
+    ),
+    "topics": (
+        "MoritzLaurer/deberta-v3-large-zeroshot-v2.0@cf44676c28ba7312e5c5f8f8d2c22b3e0c9cdae2"
+    ),
+    "questions": "google/flan-t5-base@7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+}
+
+_ROLES: dict[str, tuple[Role, ...]] = {
+    "language": ("relevance", "statements", "topics", "questions"),
+    "entailment": ("statements", "topics"),
+    "reranker": ("relevance",),
+}
+_TOPIC = r"(topic|subject|theme|domain|category|area|department|intent)"
+_THE_TEXT = r"(this|it|the (\w+ )?(text|message|request|query|question|article|passage|user))"
+_ASKS_FOR_TOPIC = re.compile(
+    rf"\b(what|which) is {_THE_TEXT}\b[\w ]{{0,30}} about\W*\Z"
+    rf"|\b(what|which)( is the)?( \w+)? {_TOPIC}\b(?=\W*\Z|.*\b{_THE_TEXT}\b| (best )?fits)"
+    rf"|\A\W*{_TOPIC}\W*\Z",
+    re.IGNORECASE,
+)
+
+
+def role_of(question: Question) -> Role:
+    """Send a question to a specialised model only where that model reads all of its meaning."""
+    if isinstance(question, YesNo) and question.search_query is not None:
+        return "relevance"
+    if isinstance(question, YesNo) and question.statements:
+        return "statements"
+    is_short = len(question.text) < 200
+    if isinstance(question, Choice) and is_short and _ASKS_FOR_TOPIC.search(question.text):
+        return "topics"
+    return "questions"
+
+
+def assign_roles(names: Sequence[str]) -> dict[Role, Checkpoint]:
+    """Give each named model the roles of its kind. A specialist goes before a language model."""
+    named: dict[str, Checkpoint] = {}
+    for checkpoint in map(Checkpoint, names):
+        if other := named.get(checkpoint.kind):
+            raise ConfigError(f"{other.name} and {checkpoint.name} do the same job. Name one.")
+        named[checkpoint.kind] = checkpoint
+    return {role: named[kind] for kind, roles in _ROLES.items() if kind in named for role in roles}
+
+
+class _Loaded:
+    """Readers by model and precision, shared by every judge in the process."""
+
+    def __init__(self) -> None:
+        self.readers: dict[tuple[str, str], Reader] = {}
+        self._new_locks()
+        on_fork(self._new_locks)
+
+    def _new_locks(self) -> None:
+        self._lock = threading.Lock()  # One at a time, which also bounds the peak of memory.
+
+    def load(self, identity: str, checkpoint: Checkpoint | None, precision: str) -> None:
+        with self._lock:
+            if (identity, precision) not in self.readers:
+                reader = _read(checkpoint or Checkpoint(identity), precision)
+                self.readers[identity, precision] = reader
+
+
+loaded = _Loaded()
+
+
+def _read(checkpoint: Checkpoint, precision: str) -> Reader:
+    from jevfilter.judges.local.language import LanguageModel
+    from jevfilter.judges.local.networks import check_runtime, load_network
+    from jevfilter.judges.local.readers import Entailment, Reranker
+
+    check_runtime(checkpoint)
+    checkpoint.download()
+    try:
+        network = load_network(checkpoint, precision)
+        if checkpoint.kind == "language":
+            return LanguageModel(checkpoint, network)
+        return (Reranker if checkpoint.kind == "reranker" else Entailment)(checkpoint, network)
+    except (ConfigError, MissingExtraError):
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"cannot load {checkpoint.name}: {type(error).__name__}: {error}"
+        ) from error

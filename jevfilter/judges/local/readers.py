@@ -1,0 +1,144 @@
+"""The ways to read an answer out of a model, one for each kind of model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jevfilter.answers import Answer, NotJudged, Outcome
+from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.local.networks import Network
+from jevfilter.judges.local.tokens import Ids, PlainTokenizer
+from jevfilter.questions import Choice, Question, YesNo
+
+Numbers = NDArray[np.float64]
+
+MAX_TOKENS = 2048
+"""Beyond this a pass is slow on a CPU, whatever the model allows."""
+
+SEARCH_TOKENS = 160
+"""The window for finding something in a text. In a longer one, a single sentence drowns."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One pass of a model: the tokens to put around a window. Equal probes run only once."""
+
+    before: Ids
+    after: Ids
+
+    first_segment: int | None = None
+    """For a pair of texts, where the first ends: from the start, or if negative from the end."""
+
+    labels: tuple[str, ...] = ()
+    """For a language model, the answers to score."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to ask one question of one window."""
+
+    probes: Sequence[Probe]
+
+    interpret: Callable[[Sequence[Numbers]], Outcome]
+    """Turns the probes' results into an outcome."""
+
+    largest_window: int = MAX_TOKENS
+
+
+class Reader(ABC):
+    def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
+        config = checkpoint.config
+        self.name = checkpoint.name
+        self.tokenizer = PlainTokenizer(checkpoint.file("tokenizer.json"))
+        length = config.get("max_position_embeddings") or config.get("n_positions") or 512
+        reserved = config["pad_token_id"] + 1 if "roberta" in config["model_type"] else 0
+        self.max_tokens: int = min(MAX_TOKENS, length - reserved)
+        self._network = network
+
+    @abstractmethod
+    def plan(self, question: Question, context: str) -> Plan:
+        """Prepare a question, once for all the windows of a text."""
+
+    @abstractmethod
+    def run(self, probe: Probe, window: Sequence[int]) -> Numbers:
+        """Make one pass."""
+
+
+def answer_from(question: Question, logits: Numbers, off_label: float | None = None) -> Outcome:
+    """Take the softmax in double precision, so that near misses and near certainties survive."""
+    if not np.isfinite(logits).all():
+        return NotJudged(cause="bad_answer", message="the model's output is not a number")
+    weights = np.exp(logits - logits.max())
+    shares = (weights / weights.sum()).tolist()
+    probabilities = dict(zip(question.labels, shares, strict=True))
+    return Answer(probabilities=probabilities, off_label=off_label)
+
+
+def spoken(label: str) -> str:
+    """Write a label such as `credit_card` as words."""
+    return label.replace("_", " ").strip() or label
+
+
+class _PairReader(Reader):
+    def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
+        super().__init__(checkpoint, network)
+        self._template = self.tokenizer.pair_template()
+
+    def run(self, probe: Probe, window: Sequence[int]) -> Numbers:
+        ids = [*probe.before, *window, *probe.after]
+        first = len(ids[: probe.first_segment])
+        types = [0] * first + [self._template.second_type] * (len(ids) - first)
+        return self._network({"ids": ids, "types": types})[0].astype(np.float64)
+
+
+class Reranker(_PairReader):
+    """A cross-encoder, whose one output is the log-odds that a text is relevant to a query."""
+
+    def plan(self, question: Question, context: str) -> Plan:
+        assert isinstance(question, YesNo)
+        template, ids = self._template, self.tokenizer.ids
+        query = template.before + ids(question.search_query or "") + template.between
+        probe = Probe(query + ids(context), template.after, first_segment=len(query))
+        return Plan([probe], lambda results: answer_from(question, np.append(results[0], 0)))
+
+
+class Entailment(_PairReader):
+    """A model that tells whether a text entails a statement."""
+
+    def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
+        super().__init__(checkpoint, network)
+        self._entailed = checkpoint.entailment_index or 0
+
+    def plan(self, question: Question, context: str) -> Plan:
+        if isinstance(question, Choice):
+            meanings = {label: f": {text}" for label, text in question.descriptions.items()}
+            topics = [spoken(label) + meanings.get(label, "") for label in question.options]
+            probes = self._probes([f"This text is about {topic}." for topic in topics], context)
+            return Plan(probes, lambda results: answer_from(question, self._log_odds(results)))
+        assert isinstance(question, YesNo)
+        claims = len(question.statements)
+        probes = self._probes([*question.statements, *question.unless], context)
+
+        def interpret(results: Sequence[Numbers]) -> Outcome:
+            odds = self._log_odds(results)
+            against = odds[claims:].mean() if question.unless else 0
+            return answer_from(question, np.array([odds[:claims].mean() + question.bias, against]))
+
+        return Plan(probes, interpret, SEARCH_TOKENS if question.combine == "any" else MAX_TOKENS)
+
+    def _probes(self, statements: Sequence[str], context: str) -> list[Probe]:
+        template, ids = self._template, self.tokenizer.ids
+        before = template.before + ids(context)
+        claims = [ids(statement) + template.after for statement in statements]
+        return [Probe(before, template.between + claim, -len(claim)) for claim in claims]
+
+    def _log_odds(self, results: Sequence[Numbers]) -> Numbers:
+        logits = np.array(results)
+        others = np.logaddexp.reduce(np.delete(logits, self._entailed, axis=1), axis=1)
+        odds: Numbers = logits[:, self._entailed] - others
+        return odds

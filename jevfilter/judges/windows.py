@@ -1,0 +1,89 @@
+"""Cuts a long text into overlapping windows, and makes one answer of theirs."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jevfilter._text import sentences
+from jevfilter.answers import Answer, NotJudged, Outcome, Span
+from jevfilter.questions import Question
+
+_TINY = 1e-15
+
+
+@dataclass(frozen=True)
+class Window:
+    first: int
+    last: int
+    """The window is `tokens[first:last]`."""
+
+    span: Span
+
+
+def cut(text: str, offsets: Sequence[tuple[int, int]], size: int) -> list[Window]:
+    """Cover tokens, given by their places in `text`, with windows of at most `size`.
+
+    Windows break between sentences where one is near. Neighbours overlap by at least an eighth
+    of `size`, so any phrase of that length is read whole.
+    """
+    count = len(offsets)
+    if count <= size:
+        return [Window(0, count, Span(start=0, end=len(text)))]
+    ends = [end for _, end in offsets]
+    breaks = [bisect.bisect_right(ends, sentence.start) for sentence in sentences(text)]
+
+    def break_before(position: int, reach: int) -> int:
+        nearest = bisect.bisect_right(breaks, position) - 1
+        return breaks[nearest] if nearest >= 0 and position - breaks[nearest] <= reach else position
+
+    windows = []
+    first = 0
+    while True:
+        last = count if first + size >= count else break_before(first + size, size // 4)
+        span = Span(start=offsets[first][0], end=len(text) if last == count else ends[last - 1])
+        windows.append(Window(first, last, span))
+        if last == count:
+            return windows
+        first = break_before(last - size // 8, size // 4)
+
+
+def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcome]) -> Outcome:
+    """Combine the windows' outcomes as the question asks. If one failed, part is unread."""
+    answers = []
+    for outcome in outcomes:
+        if isinstance(outcome, NotJudged):
+            return outcome
+        answers.append(outcome)
+    if question.combine == "mean":
+        weights = [max(1.0, span.end - span.start) for span in spans]
+        probabilities = _average(answers, weights)
+        watch: Sequence[str] = [max(probabilities, key=probabilities.__getitem__)]
+    else:
+        watch = question.watch
+    others = [label for label in question.labels if label not in watch]
+    # Ranked by what is left over, which keeps its precision when a probability is nearly 1.
+    rest = [max(answer.probability(*others), _TINY) for answer in answers]
+    best = min(range(len(answers)), key=lambda i: (rest[i], -answers[i].probability(*watch)))
+    if question.combine == "max" or len(answers) == 1:
+        probabilities = dict(answers[best].probabilities)
+    elif question.combine == "any":
+        # With these weights, the odds of the watched labels are the mean of the windows' odds.
+        probabilities = _average(answers, [1 / share for share in rest])
+    return Answer(
+        probabilities=probabilities,
+        span=spans[best],
+        windows=len(answers),
+        off_label=answers[best].off_label,
+    )
+
+
+def _average(answers: Sequence[Answer], weights: Sequence[float]) -> dict[str, float]:
+    sums = {
+        label: math.fsum(a.probabilities[label] * w for a, w in zip(answers, weights, strict=True))
+        for label in answers[0].probabilities
+    }
+    total = math.fsum(sums.values())
+    return {label: value / total for label, value in sums.items()}

@@ -1,0 +1,178 @@
+"""Decides whether a text is allowed, reviewed or blocked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from jevfilter import _sync
+from jevfilter._arguments import checked_timeout, listed
+from jevfilter._concurrency import in_order
+from jevfilter._text import sentences
+from jevfilter.answers import NotJudged, Outcome, Span
+from jevfilter.judges.base import Judge
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.policy import ModerationRule, Policy
+from jevfilter.questions import Request
+from jevfilter.verdicts import ModerationVerdict, RuleResult
+
+Action = Literal["allow", "review", "block"]
+
+MAX_CLAIMS = 500
+"""The most sentences in a text that is checked against sources. Each one rereads them all."""
+
+_SEVERITY: tuple[Action, ...] = ("allow", "review", "block")
+
+
+class Moderator:
+    """Applies a policy's moderation rules to texts.
+
+    Args:
+        judge: A judge or its name. By default `$JEVFILTER_JUDGE`, or else `local`.
+        policy: A policy, a built-in policy's name, or the path of a policy file.
+        timeout: Seconds to wait for each request to the judge.
+    """
+
+    def __init__(
+        self,
+        judge: Judge | str | None = None,
+        *,
+        policy: Policy | str | os.PathLike[str] = "safety",
+        timeout: float | None = None,
+    ) -> None:
+        self.policy = Policy.load(policy)
+        rules = self.policy.for_moderation().rules.values()
+        self.needs_sources = any(rule.about == "sources" for rule in rules)
+        self.judge = resolve_judge(judge)
+        self._timeout = checked_timeout(timeout)
+
+    async def amoderate(
+        self,
+        text: str,
+        *,
+        context: str = "",
+        sources: Sequence[str] | None = None,
+        tenant: str = "default",
+    ) -> ModerationVerdict:
+        """Judge one text.
+
+        `context` is shown to the judge before the text. `sources` are the passages that the
+        text should rest on, for policies such as `groundedness`.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"`text` takes a string, not a {type(text).__name__}")
+        rules = self.policy.for_moderation().rules
+        outcomes: dict[str, Outcome] = {}
+        questions = {n: rule.to_question() for n, rule in rules.items() if rule.about == "text"}
+        if questions:
+            request = Request(
+                text=text,
+                context=context,
+                questions=questions,
+                tenant=tenant,
+                timeout=self._timeout,
+            )
+            outcomes |= (await self.judge.aask(request)).answers
+        for name, rule in rules.items():
+            if rule.about == "sources":
+                outcomes[name] = await self._worst_claim(rule, text, sources, tenant)
+        return decide_text(self.policy, outcomes, (await self.judge.adescribe()).fingerprint)
+
+    async def amoderate_many(
+        self, texts: Iterable[str], *, tenant: str = "default"
+    ) -> list[ModerationVerdict]:
+        """Judge texts concurrently, and return their verdicts in the same order."""
+        capacity = (await self.judge.adescribe()).capacity
+        return await in_order(
+            lambda text: self.amoderate(text, tenant=tenant), listed(texts, "texts"), capacity
+        )
+
+    def moderate(
+        self,
+        text: str,
+        *,
+        context: str = "",
+        sources: Sequence[str] | None = None,
+        tenant: str = "default",
+    ) -> ModerationVerdict:
+        """The sync form of `amoderate`."""
+        return _sync.run(self.amoderate(text, context=context, sources=sources, tenant=tenant))
+
+    def moderate_many(
+        self, texts: Iterable[str], *, tenant: str = "default"
+    ) -> list[ModerationVerdict]:
+        """The sync form of `amoderate_many`."""
+        return _sync.run(self.amoderate_many(listed(texts, "texts"), tenant=tenant))
+
+    async def _worst_claim(
+        self, rule: ModerationRule, text: str, sources: Sequence[str] | None, tenant: str
+    ) -> Outcome:
+        """Check each sentence against the sources. The least supported one is the outcome."""
+        if sources is None:
+            return NotJudged(cause="bad_input", message="the rule needs `sources`")
+        spans = [
+            span for span in sentences(text) if any(map(str.isalnum, text[span.start : span.end]))
+        ]
+        if not spans:
+            return NotJudged(cause="bad_input", message="the text makes no claim to check")
+        if len(spans) > MAX_CLAIMS:
+            message = f"the text has {len(spans):,} sentences, over the limit of {MAX_CLAIMS}"
+            return NotJudged(cause="too_long", message=message)
+        request = Request(
+            text="\n\n".join(listed(sources, "sources")),
+            questions={
+                str(number): rule.to_question(text[span.start : span.end])
+                for number, span in enumerate(spans)
+            },
+            tenant=tenant,
+            timeout=self._timeout,
+        )
+        outcomes = (await self.judge.aask(request)).answers.values()
+        return _worst(rule, zip(spans, outcomes, strict=True))
+
+
+def _worst(rule: ModerationRule, claims: Iterable[tuple[Span, Outcome]]) -> Outcome:
+    answers = []
+    for span, outcome in claims:
+        if isinstance(outcome, NotJudged):
+            return outcome
+        answers.append(outcome.model_copy(update={"span": span}))
+    return max(answers, key=lambda answer: answer.probability(*rule.when))
+
+
+def decide_text(
+    policy: Policy, outcomes: Mapping[str, Outcome], fingerprint: str
+) -> ModerationVerdict:
+    """Go from outcomes to a verdict. Pure, so it can be replayed under another policy."""
+    rules = policy.for_moderation().rules
+    results = {name: RuleResult.of(rule, outcomes[name]) for name, rule in rules.items()}
+    actions = {name: _action(rule, results[name]) for name, rule in rules.items()}
+    deciding = max(rules, key=lambda n: (_SEVERITY.index(actions[n]), results[n].confidence or 0))
+    confidences = [r.confidence for r in results.values() if r.confidence is not None]
+    judged = len(confidences) == len(rules)
+    return ModerationVerdict(
+        action=actions[deciding],
+        judged=judged,
+        confidence=max(confidences) if judged else None,
+        rule=deciding,
+        span=results[deciding].span,
+        rules=results,
+        policy=policy.label,
+        fingerprint=fingerprint,
+    )
+
+
+def decide_unread(policy: Policy, outcome: NotJudged, fingerprint: str) -> ModerationVerdict:
+    """Give the verdict on something that no judge could be asked about."""
+    return decide_text(policy, dict.fromkeys(policy.for_moderation().rules, outcome), fingerprint)
+
+
+def _action(rule: ModerationRule, result: RuleResult) -> Action:
+    if result.confidence is None:
+        return "review" if rule.not_judged == "raise" else rule.not_judged
+    if result.fired:
+        return rule.action
+    if rule.review_threshold is not None and result.confidence >= rule.review_threshold:
+        return "review"
+    return "allow"

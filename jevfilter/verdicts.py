@@ -1,0 +1,108 @@
+"""Verdicts: what was decided about a text, how surely, and on what evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from jevfilter._model import Model, Probability
+from jevfilter.answers import NotJudged, Outcome, Span
+from jevfilter.errors import NotJudgedError
+from jevfilter.policy import FilterRule, ModerationRule
+
+
+class RuleResult(Model):
+    """How one rule came out."""
+
+    confidence: Probability | None
+    """`None` when the rule was not judged."""
+
+    threshold: Probability
+    span: Span | None = None
+    not_judged: NotJudged | None = None
+
+    @classmethod
+    def of(cls, rule: FilterRule | ModerationRule, outcome: Outcome) -> Self:
+        """Read an outcome as the rule does, raising if the rule says so."""
+        if isinstance(outcome, NotJudged):
+            if rule.not_judged == "raise":
+                raise NotJudgedError(outcome)
+            return cls(confidence=None, threshold=rule.threshold, not_judged=outcome)
+        confidence = outcome.probability(*rule.when)
+        return cls(confidence=confidence, threshold=rule.threshold, span=outcome.span)
+
+    @property
+    def fired(self) -> bool:
+        """Whether the confidence reached the threshold."""
+        return self.confidence is not None and self.confidence >= self.threshold
+
+
+class _Verdict(Model):
+    action: str
+
+    judged: bool
+    """Whether every rule got an answer."""
+
+    confidence: Probability | None
+
+    rule: str
+    """The rule that decided."""
+
+    span: Span | None
+    """The part of the text that decided."""
+
+    rules: Mapping[str, RuleResult]
+
+    policy: str
+    """The policy's name and the digest of its content, as `name@digest`."""
+
+    fingerprint: str
+    """The judge's fingerprint."""
+
+    @property
+    def not_judged(self) -> NotJudged | None:
+        """The first reason why some rule got no answer."""
+        return next(filter(None, (result.not_judged for result in self.rules.values())), None)
+
+    def summary(self) -> dict[str, Any]:
+        """The verdict as plain JSON values, as the commands and the integrations attach it."""
+        summary = self.model_dump(mode="json", exclude={"index"})
+        summary["rules"] = {name: result.confidence for name, result in self.rules.items()}
+        if failure := self.not_judged:
+            summary |= {"cause": failure.cause, "error": failure.message}
+        return summary
+
+
+class ModerationVerdict(_Verdict):
+    """What to do with a text."""
+
+    action: Literal["allow", "review", "block"]
+
+    confidence: Probability | None
+    """Of the likeliest violation. `None` unless every rule was judged."""
+
+
+Reason = Literal[
+    "relevant",
+    "pinned",
+    "min_keep",
+    "not_judged",
+    "below_threshold",
+    "screened",
+    "top_k",
+    "token_budget",
+]
+
+
+class PassageVerdict(_Verdict):
+    """What to do with a retrieved passage. In shadow mode, what would have been done."""
+
+    action: Literal["keep", "drop"]
+
+    confidence: Probability | None
+    """Of relevance. `None` unless every rule was judged."""
+
+    reason: Reason
+
+    index: int
+    """The passage's place in the input."""
