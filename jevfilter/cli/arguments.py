@@ -1,0 +1,141 @@
+"""The command line's flags, and the job that they describe."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+
+from pydantic import ValidationError
+
+from jevfilter import __version__
+from jevfilter._arguments import checked_timeout
+from jevfilter._policy_file import BUILT_IN
+from jevfilter._problems import describe
+from jevfilter.cli.jobs import AskJob, FilterJob, Job, ModerateJob
+from jevfilter.errors import ConfigError
+from jevfilter.filter import RelevanceFilter
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.moderator import Moderator
+from jevfilter.questions import Choice, Question, Score, YesNo
+
+_EXIT_STATUS = (
+    "Exit status: 0 when every row was judged, 2 for bad usage or an unreadable file, "
+    "3 when some row was not judged."
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jevfilter",
+        description="Filter passages, moderate texts, and ask questions about them.",
+        epilog=_EXIT_STATUS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"jevfilter {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, text_column: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False
+        )
+        _add_common(sub, text_column)
+        return sub
+
+    sub = command("filter", "keep or drop each row's `document` for its `query`", "document")
+    _add_policy(sub, "relevance")
+    sub.add_argument("--threshold", type=float, metavar="P", help="keep from this relevance up")
+    sub.add_argument("--screen-injection", action="store_true", help="drop injected instructions")
+    sub.add_argument(
+        "--metadata", metavar="COLUMNS", default="", help="columns to show the judge, as a,b"
+    )
+    group = sub.add_argument_group("limits, for each run of adjacent rows with the same query")
+    group.add_argument("--top-k", type=int, metavar="N", help="keep at most N")
+    group.add_argument("--min-keep", type=int, metavar="N", help="keep at least N")
+    group.add_argument("--token-budget", type=int, metavar="N", help="keep at most N tokens")
+    sub.set_defaults(job=_filter_job)
+
+    sub = command("moderate", "allow, review or block each row's `text`", "text")
+    _add_policy(sub, "safety")
+    sub.set_defaults(job=_moderate_job)
+
+    sub = command("ask", "answer a question about each row's `text`", "text")
+    group = sub.add_argument_group("the question; {column} is filled from the row")
+    kinds = group.add_mutually_exclusive_group(required=True)
+    kinds.add_argument("--yes-no", metavar="Q", help="a yes/no question")
+    kinds.add_argument("--choice", metavar="Q", help="a question with --options")
+    kinds.add_argument("--score", metavar="Q", help="a question with --levels")
+    group.add_argument("--options", metavar="a,b,c", help='put "quotes" around one with a comma')
+    group.add_argument("--levels", metavar="low,mid,high", help="lowest first")
+    sub.set_defaults(job=_ask_job)
+    return parser
+
+
+def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="JSON Lines, JSON or CSV; - for standard input")
+    add("--judge", help="local or local:MODEL (default: $JEVFILTER_JUDGE, or else local)")
+    add("--format", choices=["table", "jsonl", "csv"], help="default: table, or jsonl when piped")
+    add("--text-column", metavar="NAME", default=text_column, help="default: %(default)s")
+    add("--encoding", type=_encoding, help="of FILE, where it is not Unicode or Windows-1252")
+    add("--timeout", type=float, metavar="SECONDS", help="for each row")
+
+
+def _add_policy(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--policy",
+        metavar="NAME_OR_FILE",
+        default=default,
+        help=f"a TOML file, or one of {', '.join(BUILT_IN)} (default: {default})",
+    )
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"unknown encoding {name!r}") from None
+    return name
+
+
+def _list(value: str) -> tuple[str, ...]:
+    cells = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True), [])
+    return tuple(cell.strip() for cell in cells)
+
+
+def _filter_job(args: argparse.Namespace) -> Job:
+    shown = _list(args.metadata)
+    relevance = RelevanceFilter(
+        args.judge,
+        policy=args.policy,
+        threshold=args.threshold,
+        top_k=args.top_k,
+        min_keep=args.min_keep,
+        token_budget=args.token_budget,
+        screen_injection=args.screen_injection,
+        metadata_keys=shown,
+        timeout=args.timeout,
+    )
+    return FilterJob(relevance, args.text_column, shown)
+
+
+def _moderate_job(args: argparse.Namespace) -> Job:
+    moderator = Moderator(args.judge, policy=args.policy, timeout=args.timeout)
+    return ModerateJob(moderator, args.text_column)
+
+
+def _ask_job(args: argparse.Namespace) -> Job:
+    for kind, labels in (("choice", "options"), ("score", "levels")):
+        if (getattr(args, kind) is None) != (getattr(args, labels) is None):
+            raise ConfigError(f"--{kind} and --{labels} go together.")
+    question: Question
+    try:
+        if args.choice is not None:
+            question = Choice(text=args.choice, options=_list(args.options))
+        elif args.score is not None:
+            question = Score(text=args.score, levels=_list(args.levels))
+        else:
+            question = YesNo(text=args.yes_no)
+    except ValidationError as error:
+        raise ConfigError(describe(error, YesNo)) from None
+    timeout = checked_timeout(args.timeout)
+    return AskJob(resolve_judge(args.judge), question, args.text_column, timeout)
