@@ -1,0 +1,89 @@
+"""Moderation as a step in a chain."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+from langchain_core.runnables import RunnableConfig, RunnableSerializable
+from pydantic import Field, model_validator
+
+from jevfilter import JevFilterError, ModerationVerdict, Moderator, NotJudged, _sync
+from jevfilter._settings import STRICT, JudgeField, PolicyField
+from jevfilter.moderator import decide_unread
+from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
+from langchain_jevfilter._content import Content
+
+
+class ContentFlaggedError(JevFilterError):
+    """A guard stopped the chain. `verdict` says why."""
+
+    def __init__(self, verdict: ModerationVerdict) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+    def __str__(self) -> str:
+        verdict = self.verdict
+        result = verdict.rules[verdict.rule]
+        why = result.not_judged.message if result.not_judged else f"{result.confidence:.3f}"
+        return f"{verdict.action}, by the rule {verdict.rule!r} ({why})"
+
+
+class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
+    """Moderates a string, messages, a prompt value, a document or a dict of them.
+
+    It returns the verdict. With `stop_on` it is a guard instead: it hands its input on unchanged,
+    or raises `ContentFlaggedError`. A stream is held back until all of it has been judged.
+
+        chain = prompt | JevFilterModeration(stop_on="block") | llm
+
+    For a policy that checks sources, the input is `{"text": ..., "sources": [...]}`.
+    """
+
+    model_config = STRICT
+
+    judge: JudgeField = Field(default=None, validate_default=True)
+    policy: PolicyField = Field(default="safety", validate_default=True)
+    timeout: float | None = None
+
+    stop_on: Literal["review", "block"] | None = None
+    """The mildest action that stops the chain."""
+
+    @model_validator(mode="after")
+    def _check_settings(self) -> Self:
+        self._moderator()
+        return self
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self._call_with_config(self._moderate, input, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await self._acall_with_config(self._amoderate, input, config, **kwargs)
+
+    def _moderator(self) -> Moderator:
+        return Moderator(self.judge, policy=self.policy, timeout=self.timeout)
+
+    def _moderate(self, value: Any, config: RunnableConfig) -> Any:
+        return _sync.run(self._amoderate(value, config))
+
+    async def _amoderate(self, value: Any, config: RunnableConfig) -> Any:
+        moderator = self._moderator()
+        subject, sources = value, None
+        if moderator.needs_sources and isinstance(value, dict) and "sources" in value:
+            subject = value["text"]
+            given = value["sources"]
+            sources = [Content(s).text for s in ([given] if isinstance(given, str) else given)]
+        content = Content(subject)
+        verdict = await moderator.amoderate(
+            content.text, sources=sources, tenant=tenant_in(config.get("metadata"))
+        )
+        if content.has_media and verdict.action == "allow":
+            unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")
+            verdict = decide_unread(moderator.policy, unread, verdict.fingerprint)
+        if self.stop_on is None:
+            return verdict
+        # Nobody reviews a chain as it runs, so what could not be judged must not go on either.
+        if verdict.action != "allow" and (
+            verdict.action in {"block", self.stop_on} or not verdict.judged
+        ):
+            raise ContentFlaggedError(verdict)
+        return value

@@ -1,0 +1,127 @@
+"""The retriever wrapper and the document compressor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from langchain_core.callbacks import (
+    AsyncCallbackManagerForRetrieverRun,
+    BaseCallbackManager,
+    CallbackManagerForRetrieverRun,
+    Callbacks,
+)
+from langchain_core.documents import BaseDocumentCompressor, Document
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import Runnable, ensure_config
+from pydantic import Field, model_validator
+
+from jevfilter import FilterResult, PassageVerdict, _sync
+from jevfilter._settings import STRICT, FilterSettings
+from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
+from langchain_jevfilter._content import Content
+
+
+class _DocumentFilter(AcceptsDecisionModel, FilterSettings):
+    async def _judged(
+        self,
+        documents: Sequence[Document],
+        query: str,
+        metadata: Mapping[str, Any],
+        k: int | None = None,
+        history: Sequence[Any] | None = None,
+    ) -> FilterResult:
+        turns = metadata.get("history") or () if history is None else history
+        return await self._relevance_filter(k).afilter(
+            query,
+            [self._passage(document.page_content, document.metadata) for document in documents],
+            history=[Content(turn).text for turn in ([turns] if isinstance(turns, str) else turns)],
+            tenant=tenant_in(metadata),
+        )
+
+    def _kept(self, documents: Sequence[Document], result: FilterResult) -> list[Document]:
+        self._recorded(result)
+        return [_marked(documents[index], result.verdicts[index]) for index in result.indices]
+
+
+def _marked(document: Document, verdict: PassageVerdict) -> Document:
+    metadata = document.metadata | {"jevfilter": verdict.summary()}
+    metadata.pop("relevance_score", None)  # An earlier stage's score must not pass for ours.
+    if verdict.confidence is not None:
+        metadata["relevance_score"] = verdict.confidence
+    return document.model_copy(update={"metadata": metadata})
+
+
+class JevFilterRetriever(_DocumentFilter, BaseRetriever):
+    """Wraps a retriever, and passes on only the documents that help with the query.
+
+        retriever = JevFilterRetriever(retriever=store.as_retriever())
+
+    It takes the arguments of `jevfilter.RelevanceFilter`, and `pin_key` and `on_result`.
+    `invoke` also takes `k` and `history`, and hands other arguments to the inner retriever.
+    """
+
+    model_config = STRICT
+
+    retriever: Runnable[str, list[Document]]
+
+    k: int | None = Field(default=None, ge=0)
+    """LangChain's name for `top_k`. It applies after filtering."""
+
+    @model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        if self.k is not None and self.top_k is not None:
+            raise ValueError("`k` and `top_k` are the same setting. Give one of them")
+        return self
+
+    def _get_relevant_documents(
+        self,
+        query: str,
+        *,
+        run_manager: CallbackManagerForRetrieverRun,
+        k: int | None = None,
+        history: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> list[Document]:
+        documents = self.retriever.invoke(query, {"callbacks": run_manager.get_child()}, **kwargs)
+        limit = self.k if k is None else k
+        result = _sync.run(self._judged(documents, query, run_manager.metadata, limit, history))
+        return self._kept(documents, result)
+
+    async def _aget_relevant_documents(
+        self,
+        query: str,
+        *,
+        run_manager: AsyncCallbackManagerForRetrieverRun,
+        k: int | None = None,
+        history: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> list[Document]:
+        child = run_manager.get_child()
+        documents = await self.retriever.ainvoke(query, {"callbacks": child}, **kwargs)
+        limit = self.k if k is None else k
+        result = await self._judged(documents, query, run_manager.metadata, limit, history)
+        return self._kept(documents, result)
+
+
+class JevFilterCompressor(_DocumentFilter, BaseDocumentCompressor):
+    """Keeps the documents that help with a query. Its arguments are the retriever wrapper's."""
+
+    model_config = STRICT
+
+    def compress_documents(
+        self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
+    ) -> Sequence[Document]:
+        result = _sync.run(self._judged(documents, query, _run_metadata(callbacks)))
+        return self._kept(documents, result)
+
+    async def acompress_documents(
+        self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
+    ) -> Sequence[Document]:
+        result = await self._judged(documents, query, _run_metadata(callbacks))
+        return self._kept(documents, result)
+
+
+def _run_metadata(callbacks: Callbacks | None) -> dict[str, Any]:
+    inherited = callbacks.metadata if isinstance(callbacks, BaseCallbackManager) else {}
+    return ensure_config().get("metadata", {}) | inherited

@@ -1,0 +1,97 @@
+"""The node postprocessor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRankStartEvent
+from llama_index.core.llms import ChatMessage
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+from pydantic import Field
+
+from jevfilter import FilterResult, PassageVerdict, _sync
+from jevfilter._settings import STRICT, FilterSettings
+
+_dispatcher = get_dispatcher(__name__)
+_KEY = "jevfilter"
+
+
+class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
+    """Passes on only the nodes that help with the query, each scored by its relevance.
+
+        engine = index.as_query_engine(node_postprocessors=[JevFilterPostprocessor()])
+
+    It takes the arguments of `jevfilter.RelevanceFilter`, and `pin_key` and `on_result`.
+    """
+
+    model_config = STRICT
+
+    tenant: str = "default"
+
+    history: Callable[[], Sequence[ChatMessage | str]] | None = Field(
+        default=None, exclude=True, repr=False
+    )
+    """Returns the conversation so far, as a chat memory's `get_all` does."""
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "JevFilterPostprocessor"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The base class deletes what it cannot pickle from the state, which is the live object's.
+        return super(JevFilterPostprocessor, self.model_copy()).__getstate__()
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        return self._kept(nodes, _sync.run(self._judged(nodes, query_bundle, self._turns())))
+
+    async def _apostprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        return self._kept(nodes, await self._judged(nodes, query_bundle, self._turns()))
+
+    def _turns(self) -> list[str]:
+        turns = self.history() if self.history else ()
+        return [turn if isinstance(turn, str) else turn.content or "" for turn in turns]
+
+    async def _judged(
+        self, nodes: list[NodeWithScore], query: QueryBundle | None, history: list[str]
+    ) -> FilterResult:
+        if query is None:
+            raise ValueError("JevFilterPostprocessor needs `query_str` or `query_bundle`")
+        relevance = self._relevance_filter()
+        top_k = relevance.policy.for_filter().top_k
+        _dispatcher.event(
+            ReRankStartEvent(
+                query=query,
+                nodes=nodes,
+                top_n=len(nodes) if top_k is None else top_k,
+                model_name=relevance.judge.name,
+            )
+        )
+        passages = [self._passage(n.node.get_content(MetadataMode.NONE), n.metadata) for n in nodes]
+        return await relevance.afilter(
+            query.query_str, passages, history=history, tenant=self.tenant
+        )
+
+    def _kept(self, nodes: list[NodeWithScore], result: FilterResult) -> list[NodeWithScore]:
+        self._recorded(result)
+        kept = [_marked(nodes[i], result.verdicts[i], result.shadow) for i in result.indices]
+        _dispatcher.event(ReRankEndEvent(nodes=kept))
+        return kept
+
+
+def _marked(scored: NodeWithScore, verdict: PassageVerdict, shadow: bool) -> NodeWithScore:
+    """Copy a node. In shadow mode, or when it was not judged, it keeps the retriever's score."""
+    node = scored.node
+    hidden = {
+        name: list(dict.fromkeys([*getattr(node, name), _KEY]))
+        for name in ("excluded_llm_metadata_keys", "excluded_embed_metadata_keys")
+    }
+    copy = node.model_copy(update={"metadata": node.metadata | {_KEY: verdict.summary()}, **hidden})
+    score = scored.score if shadow or verdict.confidence is None else verdict.confidence
+    return NodeWithScore(node=copy, score=score)
