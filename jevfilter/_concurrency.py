@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import aclosing
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,15 +30,33 @@ async def as_ready(
             for task in done:
                 yield running.pop(task), task.result()
     finally:
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await _cancel(running)
+
+
+async def _cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def in_order(
     function: Callable[[T], Awaitable[R]], items: Iterable[T], limit: int
 ) -> list[R]:
     """Return every item's result in the items' order, with at most `limit` under way."""
-    async with aclosing(as_ready(function, items, limit)) as stream:
-        results = {index: result async for index, result in stream}
+    if isinstance(items, list) and len(items) == 1:
+        return [await function(items[0])]
+    waiting = enumerate(items)
+    results: dict[int, R] = {}
+
+    async def work(first: tuple[int, T]) -> None:
+        for index, item in itertools.chain([first], waiting):
+            results[index] = await function(item)
+
+    # A task for each slot costs less than one for each item.
+    workers = [asyncio.create_task(work(first)) for first in itertools.islice(waiting, limit)]
+    try:
+        await asyncio.gather(*workers)
+    except BaseException:
+        await _cancel(workers)
+        raise
     return [results[index] for index in range(len(results))]

@@ -75,7 +75,9 @@ class FilterSettings(BaseModel):
     def _relevance_filter(self, top_k: int | None = None) -> RelevanceFilter:
         own = {"pin_key", "on_result"}
         arguments = {n: getattr(self, n) for n in FilterSettings.model_fields if n not in own}
-        return RelevanceFilter(**arguments | ({} if top_k is None else {"top_k": top_k}))
+        if top_k is not None:
+            arguments["top_k"] = top_k
+        return RelevanceFilter(**arguments)
 
     def _passage(self, text: str, metadata: Mapping[str, Any]) -> Passage:
         pinned = self.pin_key is not None and metadata.get(self.pin_key) is True

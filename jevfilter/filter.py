@@ -167,7 +167,10 @@ class RelevanceFilter:
             return Candidate(results, passage.pinned, tokens)
 
         info = await self.judge.adescribe()
-        candidates = await in_order(assess, items, info.capacity)
+        # Longest first, so that no long passage is left running alone at the end.
+        order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
+        assessed = await in_order(lambda index: assess(items[index]), order, info.capacity)
+        candidates = [candidate for _, candidate in sorted(zip(order, assessed, strict=True))]
         verdicts, kept = decide_passages(self.policy, candidates, info.fingerprint)
         return FilterResult(
             passages=tuple(items),

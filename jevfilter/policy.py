@@ -56,6 +56,9 @@ class Rule(Model):
     combine: Combine = "any"
     """How the windows of a long text make one answer."""
 
+    window_tokens: int | None = Field(default=None, ge=16)
+    """Cut the text into windows no longer than this. By default the judge decides."""
+
     threshold: Threshold
     """The rule fires when its confidence is at least this."""
 
@@ -106,6 +109,7 @@ class Rule(Model):
             "text": fill(self.question, values),
             "combine": self.combine,
             "watch": self._watch,
+            "window_tokens": self.window_tokens,
         }
         if self.options is not None:
             return Choice(options=self.options, **shared)

@@ -20,12 +20,15 @@ class _Question(Model):
     """How the windows of a long text make one answer.
 
     `mean` averages them by length. `max` takes the window where the `watch` labels are
-    likeliest. `any` averages the odds of those labels, so one clear window decides, while many
-    doubtful ones do not add up to a false alarm.
+    likeliest. `any` takes that window too, and divides its odds by the square root of the number
+    of windows, so that length alone raises no false alarm.
     """
 
     watch: tuple[str, ...] = ()
     """The labels that `any` and `max` look for."""
+
+    window_tokens: int | None = Field(default=None, ge=16)
+    """Cut the text into windows no longer than this. By default the judge decides."""
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -39,8 +39,10 @@ class DecisionModelJudge(Judge):
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
         questions = {name: _theirs(question) for name, question in request.questions.items()}
+        asked = request.questions.values()
         words = [match.span() for match in _WORD.finditer(request.text)]
-        spans = [window.span for window in cut(request.text, words, self._window_words)]
+        size = min(self._window_words, *(q.window_tokens or self._window_words for q in asked))
+        spans = [window.span for window in cut(request.text, words, size)]
 
         async def classify(span: Span) -> decisions.ClassifierResponse:
             parts = (request.context, request.text[span.start : span.end])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self
 
-from langchain_core.runnables import RunnableConfig, RunnableSerializable
+from langchain_core.runnables import RunnableConfig, RunnableSerializable, ensure_config
 from pydantic import Field, model_validator
 
 from jevfilter import JevFilterError, ModerationVerdict, Moderator, NotJudged, _sync
@@ -62,10 +62,10 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
     def _moderator(self) -> Moderator:
         return Moderator(self.judge, policy=self.policy, timeout=self.timeout)
 
-    def _moderate(self, value: Any, config: RunnableConfig) -> Any:
-        return _sync.run(self._amoderate(value, config))
+    def _moderate(self, value: Any) -> Any:
+        return _sync.run(self._amoderate(value))
 
-    async def _amoderate(self, value: Any, config: RunnableConfig) -> Any:
+    async def _amoderate(self, value: Any) -> Any:
         moderator = self._moderator()
         subject, sources = value, None
         if moderator.needs_sources and isinstance(value, dict) and "sources" in value:
@@ -74,7 +74,7 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
             sources = [Content(s).text for s in ([given] if isinstance(given, str) else given)]
         content = Content(subject)
         verdict = await moderator.amoderate(
-            content.text, sources=sources, tenant=tenant_in(config.get("metadata"))
+            content.text, sources=sources, tenant=tenant_in(ensure_config().get("metadata"))
         )
         if content.has_media and verdict.action == "allow":
             unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")

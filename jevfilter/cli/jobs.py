@@ -85,8 +85,9 @@ class FilterJob(Job):
             yield from super().batches(rows)
             return
         batch: list[Row] = []
-        current = None
+        current: object = None
         for row in rows:
+            query: object
             try:
                 query = self.read(row)[0]
             except RowError:

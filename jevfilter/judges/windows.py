@@ -11,7 +11,7 @@ from jevfilter._text import sentences
 from jevfilter.answers import Answer, NotJudged, Outcome, Span
 from jevfilter.questions import Question
 
-_TINY = 1e-15
+_SHORTEST_SENTENCE = 5  # tokens
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,20 @@ def cut(text: str, offsets: Sequence[tuple[int, int]], size: int) -> list[Window
         windows.append(Window(first, last, span))
         if last == count:
             return windows
-        first = break_before(last - size // 8, size // 4)
+        first = break_before(last - size // 8, size // 8)
+
+
+def sentences_in(text: str, offsets: Sequence[tuple[int, int]], window: Window) -> list[Window]:
+    """Give each sentence of a window a window of its own, fragments aside."""
+    base = window.span.start
+    ends = [end - base for _, end in offsets[window.first : window.last]]
+    pieces = []
+    for sentence in sentences(text[base : window.span.end]):
+        first, last = (bisect.bisect_right(ends, edge) for edge in (sentence.start, sentence.end))
+        if _SHORTEST_SENTENCE <= last - first < len(ends):
+            span = Span(start=base + sentence.start, end=base + sentence.end)
+            pieces.append(Window(window.first + first, window.first + last, span))
+    return pieces
 
 
 def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcome]) -> Outcome:
@@ -57,6 +70,8 @@ def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcom
         if isinstance(outcome, NotJudged):
             return outcome
         answers.append(outcome)
+    if len(answers) == 1:
+        return answers[0].model_copy(update={"span": spans[0]})
     if question.combine == "mean":
         weights = [max(1.0, span.end - span.start) for span in spans]
         probabilities = _average(answers, weights)
@@ -64,14 +79,16 @@ def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcom
     else:
         watch = question.watch
     others = [label for label in question.labels if label not in watch]
-    # Ranked by what is left over, which keeps its precision when a probability is nearly 1.
-    rest = [max(answer.probability(*others), _TINY) for answer in answers]
-    best = min(range(len(answers)), key=lambda i: (rest[i], -answers[i].probability(*watch)))
-    if question.combine == "max" or len(answers) == 1:
+    # What is left over breaks the tie between probabilities that round to 1.
+    strengths = [(a.probability(*watch), -a.probability(*others)) for a in answers]
+    best = strengths.index(max(strengths))
+    if question.combine == "max":
         probabilities = dict(answers[best].probabilities)
     elif question.combine == "any":
-        # With these weights, the odds of the watched labels are the mean of the windows' odds.
-        probabilities = _average(answers, [1 / share for share in rest])
+        # The more windows, the likelier that one looks guilty by chance.
+        doubt = math.sqrt(len(answers))
+        shares = answers[best].probabilities.items()
+        probabilities = _normalised({k: p / doubt if k in watch else p for k, p in shares})
     return Answer(
         probabilities=probabilities,
         span=spans[best],
@@ -85,5 +102,9 @@ def _average(answers: Sequence[Answer], weights: Sequence[float]) -> dict[str, f
         label: math.fsum(a.probabilities[label] * w for a, w in zip(answers, weights, strict=True))
         for label in answers[0].probabilities
     }
-    total = math.fsum(sums.values())
-    return {label: value / total for label, value in sums.items()}
+    return _normalised(sums)
+
+
+def _normalised(weights: dict[str, float]) -> dict[str, float]:
+    total = math.fsum(weights.values())
+    return {label: weight / total for label, weight in weights.items()}

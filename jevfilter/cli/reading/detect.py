@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from jevfilter.cli.reading.csv_rows import csv_rows, find_header
 from jevfilter.cli.reading.json_rows import json_document, json_lines
 from jevfilter.cli.reading.rows import InputError, Row
 from jevfilter.cli.reading.source import Source, numbered_lines
+
+logger = logging.getLogger("jevfilter")
 
 MAX_LINES_ABOVE_HEADER = 100
 
@@ -48,6 +51,8 @@ def _rows(source: Source, columns: Sequence[str], suffix: str) -> Iterator[Row]:
             return (json_document if spans_lines else json_lines)(everything, source)
         if header := find_header(piece, columns):
             above = sum(1 for _ in numbered_lines(head))
+            if not is_blank:
+                logger.warning("The header is on line %d. Skipping what is above it.", above)
             lines = itertools.islice(numbered_lines(everything), above, None)
             return csv_rows(lines, header, source)
         is_blank &= not piece.strip()
@@ -55,6 +60,8 @@ def _rows(source: Source, columns: Sequence[str], suffix: str) -> Iterator[Row]:
         raise InputError("it is not a text file. Save it as CSV or JSON Lines.")
     if is_blank or suffix in {".jsonl", ".ndjson"} or head[0].startswith("{"):
         return json_lines(everything, source)
+    if suffix == ".json":
+        return json_document(everything, source)
     wanted = " and ".join(map(repr, columns))
     raise InputError(
         f"it is not JSON, and none of its first {MAX_LINES_ABOVE_HEADER} lines is a CSV header "

@@ -70,8 +70,12 @@ class _Splitter:
         self._add(piece[start:])
         self._skip = max(0, position - len(piece))
         if piece.endswith(("\n", "\r")):
+            # No JSON string spans lines. One left open has swallowed its line's closing braces.
+            if self._in_string and self._first_line == self.line:
+                self._depth = 0
+                yield from self.flush()
+            self._in_string = False
             self.line += 1
-            self._in_string = False  # No JSON string spans lines: this one was left open.
 
     def _add(self, text: str) -> None:
         if not self._element.size:

@@ -70,7 +70,7 @@ class LocalJudge(Judge):
             raise ConfigError("threads: must be a whole number, at least 1.")
         if not _has_extra():
             raise MissingExtraError("The local judge", "local")
-        self._models = tuple(map(os.fspath, models))
+        self._models = [os.fspath(model) for model in models]
         self._precision = precision
         self._given_threads = threads
         self._threads = threads or min(_cores(), _MAX_DEFAULT_THREADS)
@@ -127,10 +127,10 @@ class LocalJudge(Judge):
             layout = await offload(Layout, request, readers)
         # A request queues only a few passes at a time. A long text therefore takes turns with
         # short ones, and stops soon after it is cancelled.
-        results = await in_order(
-            lambda step: offload(layout.run, step), layout.passes, self._threads + 1
-        )
-        return layout.outcomes(dict(zip(layout.passes, results, strict=True)))
+        while passes := layout.pending():
+            results = await in_order(lambda p: offload(layout.run, p), passes, self._threads + 1)
+            layout.record(dict(zip(passes, results, strict=True)))
+        return layout.outcomes()
 
     def _identity(self, role: Role) -> str:
         return self._named[role].identity if role in self._named else DEFAULTS[role]

@@ -35,9 +35,9 @@ class LabelTree:
         owners = Counter(prefix for prefix, _ in claims)
         self.paths: dict[Ids, int] = {}
         for ids, number in sorted(spellings):
-            prefixes = (
-                ids[:n] for n in range(1, len(ids) + 1) if not tokenizer.is_blank(ids[n - 1])
-            )
+            # A path may not stop on a token that says nothing, unless that ends the label.
+            prefixes = [ids[:n] for n in range(1, len(ids)) if not tokenizer.is_blank(ids[n - 1])]
+            prefixes += [ids] * bool(prefixes)
             if path := next((prefix for prefix in prefixes if owners[prefix] == 1), None):
                 self.paths[path] = number
         if len(set(self.paths.values())) < len(labels):
@@ -100,7 +100,7 @@ class LanguageModel(Reader):
 
         # A decoder-only model reads the labels in the same window as the prompt.
         reply = max(map(len, tree.nodes)) * self._is_decoder
-        return Plan([probe], interpret, self.max_tokens - len(probe.before + probe.after) - reply)
+        return Plan([probe], interpret, reply=reply)
 
     def run(self, probe: Probe, window: Sequence[int]) -> Numbers:
         tree = self._tree(probe.labels)

@@ -34,9 +34,10 @@ _ROLES: dict[str, tuple[Role, ...]] = {
     "reranker": ("relevance",),
 }
 _TOPIC = r"(topic|subject|theme|domain|category|area|department|intent)"
-_THE_TEXT = r"(this|it|the (\w+ )?(text|message|request|query|question|article|passage|user))"
+_KIND = r"(text|message|request|query|question|utterance|article|passage|document|ticket|post)"
+_THE_TEXT = rf"(this|it|the user|the ([\w']+ )?{_KIND})"
 _ASKS_FOR_TOPIC = re.compile(
-    rf"\b(what|which) is {_THE_TEXT}\b[\w ]{{0,30}} about\W*\Z"
+    rf"\b(what|which) is (this|it|(this|the) ([\w']+ )?{_KIND})( mainly| mostly)? about\W*\Z"
     rf"|\b(what|which)( is the)?( \w+)? {_TOPIC}\b(?=\W*\Z|.*\b{_THE_TEXT}\b| (best )?fits)"
     rf"|\A\W*{_TOPIC}\W*\Z",
     re.IGNORECASE,

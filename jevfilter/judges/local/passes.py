@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from jevfilter.answers import NotJudged, Outcome
+from jevfilter.answers import Answer, NotJudged, Outcome
 from jevfilter.errors import NotJudgedError
 from jevfilter.judges.base import explain
-from jevfilter.judges.windows import Window, combine, cut
-from jevfilter.questions import Request
+from jevfilter.judges.windows import Window, combine, cut, sentences_in
+from jevfilter.questions import Question, Request
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader
     from jevfilter.judges.local.tokens import Tokens
 
 MIN_WINDOW_TOKENS = 64
+
+SECOND_LOOK = 8
+"""One window in this many, and at most this many, are read again sentence by sentence."""
+
 MAX_UNKNOWN_SHARE = 0.9
 """A text with more of its letters than this outside the vocabulary was not read at all."""
 
@@ -29,54 +34,90 @@ class Pass:
     last: int
 
 
+@dataclass
+class _Reading:
+    """One question's way through the text."""
+
+    question: Question
+    reader: Reader
+    plan: Plan
+    windows: list[Window]
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def passes(self, window: Window) -> list[Pass]:
+        return [Pass(self.reader, probe, window.first, window.last) for probe in self.plan.probes]
+
+    @property
+    def unread(self) -> list[Window]:
+        return self.windows[len(self.outcomes) :]
+
+
 class Layout:
-    """The distinct passes that a request needs. The text is tokenised once for each model."""
+    """The passes that a request needs. The text is tokenised once for each model.
+
+    Run what `pending` lists and `record` the results, until nothing is pending.
+    """
 
     def __init__(self, request: Request, readers: Mapping[str, Reader]) -> None:
         self._request = request
-        self._readers = readers
         self._tokens: dict[Reader, Tokens] = {}
         self._windows: dict[tuple[Reader, int], list[Window]] = {}
-        self._plans: dict[str, tuple[Plan, list[Window]]] = {}
+        self._results: dict[Pass, Numbers | NotJudged] = {}
+        self._readings: dict[str, _Reading] = {}
         self._refused: dict[str, Outcome] = {}
-        for name in request.questions:
+        for name, question in request.questions.items():
             try:
-                self._plans[name] = self._plan(name)
+                self._readings[name] = self._plan(question, readers[name])
             except Exception as error:
                 self._refused[name] = explain(error)
-        self.passes = list(
-            dict.fromkeys(
-                step
-                for name, (_, windows) in self._plans.items()
-                for window in windows
-                for step in self._passes(name, window)
-            )
-        )
+
+    def pending(self) -> list[Pass]:
+        needed = (p for r in self._readings.values() for w in r.unread for p in r.passes(w))
+        return list(dict.fromkeys(needed))
 
     def run(self, step: Pass) -> Numbers | NotJudged:
+        if step in self._results:
+            return self._results[step]
         try:
             ids = self._tokens[step.reader].ids[step.first : step.last]
             return step.reader.run(step.probe, ids)
         except Exception as error:
             return explain(error)
 
-    def outcomes(self, results: Mapping[Pass, Numbers | NotJudged]) -> dict[str, Outcome]:
-        outcomes = dict(self._refused)
-        for name, (plan, windows) in self._plans.items():
-            each = [
-                _interpreted(plan, [results[step] for step in self._passes(name, window)])
-                for window in windows
+    def record(self, results: Mapping[Pass, Numbers | NotJudged]) -> None:
+        self._results |= results
+        for reading in self._readings.values():
+            is_first_look = not reading.outcomes
+            reading.outcomes += [
+                _interpreted(reading.plan, [results[step] for step in reading.passes(window)])
+                for window in reading.unread
             ]
-            spans = [window.span for window in windows]
-            outcomes[name] = combine(self._request.questions[name], spans, each)
-        return outcomes
+            if is_first_look and reading.question.combine == "any":
+                reading.windows = reading.windows + self._second_look(reading)
 
-    def _passes(self, name: str, window: Window) -> list[Pass]:
-        probes = self._plans[name][0].probes
-        return [Pass(self._readers[name], probe, window.first, window.last) for probe in probes]
+    def outcomes(self) -> dict[str, Outcome]:
+        return self._refused | {
+            name: combine(r.question, [window.span for window in r.windows], r.outcomes)
+            for name, r in self._readings.items()
+        }
 
-    def _plan(self, name: str) -> tuple[Plan, list[Window]]:
-        request, reader = self._request, self._readers[name]
+    def _second_look(self, reading: _Reading) -> list[Window]:
+        """Pick sentences from the likeliest windows, to be read free of what surrounds them."""
+        suspects = [
+            (outcome.probability(*reading.question.watch), window)
+            for window, outcome in zip(reading.windows, reading.outcomes, strict=True)
+            if isinstance(outcome, Answer)
+        ]
+        count = min(len(suspects) // SECOND_LOOK, SECOND_LOOK)
+        offsets = self._tokens[reading.reader].offsets
+        return [
+            sentence
+            for _, window in heapq.nlargest(count, suspects, key=lambda suspect: suspect[0])
+            for sentence in sentences_in(self._request.text, offsets, window)
+        ]
+
+    def _plan(self, question: Question, reader: Reader) -> _Reading:
+        request = self._request
         if reader not in self._tokens:
             self._tokens[reader] = reader.tokenizer.encode(request.text)
         tokens = self._tokens[reader]
@@ -85,18 +126,20 @@ class Layout:
             message = "the model has no tokens for this text. Name a model that knows its script"
             raise NotJudgedError(NotJudged(cause="unreadable", message=message))
 
-        plan = reader.plan(request.questions[name], request.context)
+        plan = reader.plan(question, request.context)
         frame = max(len(probe.before) + len(probe.after) for probe in plan.probes)
-        size = min(plan.largest_window, reader.max_tokens - frame)
-        if size < min(MIN_WINDOW_TOKENS, len(tokens.ids)):
+        room = reader.max_tokens - frame - plan.reply
+        if room < min(MIN_WINDOW_TOKENS, len(tokens.ids)):
             message = (
                 f"the question, with its query, labels and context, takes {frame:,} of the "
                 f"model's {reader.max_tokens:,} tokens and leaves too few for the text"
             )
             raise NotJudgedError(NotJudged(cause="too_long", message=message))
+        is_whole = plan.whole_if_it_fits and len(tokens.ids) <= room
+        size = min(room, question.window_tokens or (room if is_whole else plan.window))
         if (reader, size) not in self._windows:
             self._windows[reader, size] = cut(request.text, tokens.offsets, size)
-        return plan, self._windows[reader, size]
+        return _Reading(question, reader, plan, self._windows[reader, size])
 
 
 def _interpreted(plan: Plan, results: list[Numbers | NotJudged]) -> Outcome:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ Numbers = NDArray[np.float64]
 MAX_TOKENS = 2048
 """Beyond this a pass is slow on a CPU, whatever the model allows."""
 
-SEARCH_TOKENS = 160
+SEARCH_TOKENS = 80
 """The window for finding something in a text. In a longer one, a single sentence drowns."""
 
 
@@ -47,7 +48,14 @@ class Plan:
     interpret: Callable[[Sequence[Numbers]], Outcome]
     """Turns the probes' results into an outcome."""
 
-    largest_window: int = MAX_TOKENS
+    window: int = MAX_TOKENS
+    """The tokens in a window, where the model has room for them."""
+
+    whole_if_it_fits: bool = False
+    """Cut only a text that is too long for the model."""
+
+    reply: int = 0
+    """Tokens to leave free after the probe."""
 
 
 class Reader(ABC):
@@ -69,12 +77,16 @@ class Reader(ABC):
         """Make one pass."""
 
 
-def answer_from(question: Question, logits: Numbers, off_label: float | None = None) -> Outcome:
+def answer_from(
+    question: Question, logits: Sequence[float] | Numbers, off_label: float | None = None
+) -> Outcome:
     """Take the softmax in double precision, so that near misses and near certainties survive."""
-    if not np.isfinite(logits).all():
+    if not all(map(math.isfinite, logits)):
         return NotJudged(cause="bad_answer", message="the model's output is not a number")
-    weights = np.exp(logits - logits.max())
-    shares = (weights / weights.sum()).tolist()
+    top = max(logits)
+    weights = [math.exp(logit - top) for logit in logits]
+    total = sum(weights)
+    shares = (weight / total for weight in weights)
     probabilities = dict(zip(question.labels, shares, strict=True))
     return Answer(probabilities=probabilities, off_label=off_label)
 
@@ -93,7 +105,7 @@ class _PairReader(Reader):
         ids = [*probe.before, *window, *probe.after]
         first = len(ids[: probe.first_segment])
         types = [0] * first + [self._template.second_type] * (len(ids) - first)
-        return self._network({"ids": ids, "types": types})[0].astype(np.float64)
+        return self._network({"ids": ids, "types": types}).ravel().astype(np.float64)
 
 
 class Reranker(_PairReader):
@@ -104,7 +116,11 @@ class Reranker(_PairReader):
         template, ids = self._template, self.tokenizer.ids
         query = template.before + ids(question.search_query or "") + template.between
         probe = Probe(query + ids(context), template.after, first_segment=len(query))
-        return Plan([probe], lambda results: answer_from(question, np.append(results[0], 0)))
+
+        def interpret(results: Sequence[Numbers]) -> Outcome:
+            return answer_from(question, [results[0].item(), 0])
+
+        return Plan([probe], interpret, SEARCH_TOKENS, whole_if_it_fits=True)
 
 
 class Entailment(_PairReader):
@@ -127,7 +143,7 @@ class Entailment(_PairReader):
         def interpret(results: Sequence[Numbers]) -> Outcome:
             odds = self._log_odds(results)
             against = odds[claims:].mean() if question.unless else 0
-            return answer_from(question, np.array([odds[:claims].mean() + question.bias, against]))
+            return answer_from(question, [odds[:claims].mean() + question.bias, against])
 
         return Plan(probes, interpret, SEARCH_TOKENS if question.combine == "any" else MAX_TOKENS)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ Ids = tuple[int, ...]
 
 # Long texts are tokenised in chunks, which bounds memory and lets other threads run between them.
 _CHUNK_CHARACTERS = 20_000
+_REMEMBERED_CHARACTERS = 1000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
 
@@ -43,6 +45,7 @@ class PlainTokenizer:
         self._tokenizer = Tokenizer.from_file(str(path))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        self._remembered = functools.lru_cache(128)(self._ids)
         self._unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN_TOKENS}
         self._control = {
             number
@@ -70,6 +73,10 @@ class PlainTokenizer:
         return tokens
 
     def ids(self, text: str) -> Ids:
+        """Tokenise a part of a prompt. Short ones recur with every passage, and are remembered."""
+        return (self._remembered if len(text) < _REMEMBERED_CHARACTERS else self._ids)(text)
+
+    def _ids(self, text: str) -> Ids:
         return tuple(self.encode(text).ids)
 
     def template(self, text: str, *, wrapped: bool = False) -> Ids:

@@ -57,8 +57,7 @@ class _Encoder:
 class Bert(_Encoder):
     """BERT, RoBERTa and XLM-RoBERTa."""
 
-    method = "int8"
-    outer_method = "int8_per_token"
+    method = outer_method = "int8"
 
     def build(self) -> dict[str, Value]:
         graph, op = self.graph, self.graph.op
@@ -84,11 +83,28 @@ class Bert(_Encoder):
 
     def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
         op = self.graph.op
+        if last:
+            return self._attention_of_one(queries, hidden, name)
         projected = [
             op("Unsqueeze", self.dense(x, f"{name}.{part}"), [0])
             for part, x in (("query", queries), ("key", hidden), ("value", hidden))
         ]
         return op("Squeeze", op("MultiHeadAttention", *projected, num_heads=self.heads), [0])
+
+    def _attention_of_one(self, first: Value, hidden: Value, name: str) -> Value:
+        """With one query, project it and its result, instead of every token's key and value."""
+        graph, op, heads = self.graph, self.graph.op, self.heads
+        width = self.config["hidden_size"]
+        key, value = (
+            self.weights[f"{name}.{part}.weight"].reshape(heads, -1, width)
+            for part in ("key", "value")
+        )
+        query = graph.split_heads(self.dense(first, f"{name}.query"), heads)
+        # The keys' bias adds the same to every score, which the softmax ignores.
+        pattern = op("Reshape", op("MatMul", query, key / math.sqrt(width / heads)), [heads, -1])
+        mixed = op("MatMul", op("Softmax", op("Gemm", pattern, hidden, transB=1)), hidden)
+        values = op("MatMul", op("Unsqueeze", mixed, [1]), value.transpose(0, 2, 1))
+        return op("Add", op("Reshape", values, [1, -1]), self.weights[f"{name}.value.bias"])
 
 
 class Deberta(_Encoder):
@@ -136,8 +152,9 @@ class Deberta(_Encoder):
         return np.clip(np.sign(distance) * bucket + buckets, 0, 2 * buckets - 1).astype(np.int64)
 
     def _projected_distances(self, name: str) -> Floats:
-        rows = self._distances @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
-        return rows.reshape(len(rows), self.heads, -1).transpose(1, 0, 2).astype(np.float32)
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        rows: Floats = self._distances @ weight.T + bias
+        return rows.reshape(len(rows), self.heads, -1).transpose(1, 0, 2)
 
     def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
         graph, op, heads = self.graph, self.graph.op, self.heads
