@@ -1,0 +1,94 @@
+"""What the benchmarks share: the data and its split, kept scores, and the report."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jevfilter import Answer, Judge, JudgeInfo, Request
+from jevfilter.answers import Outcome
+
+Row = dict[str, Any]
+
+CASES = Path(__file__).parent / "cases"
+
+
+def load(folder: Path, name: str, part: str = "all") -> list[Row]:
+    """Read a set's `tuning` third, its `held-out` rest, or `all` of it."""
+    with (folder / f"{name}.jsonl").open(encoding="utf-8") as file:
+        return [row for row in map(json.loads, file) if part in {"all", _part_of(row)}]
+
+
+def _part_of(row: Row) -> str:
+    digest = hashlib.sha256(str(row.get("query_id") or row["id"]).encode()).digest()
+    return row.get("split") or ("held-out" if digest[0] % 3 else "tuning")
+
+
+class KeptScores(Judge):
+    """Appends a judge's answers to a file, so that an interrupted run can go on."""
+
+    def __init__(self, judge: Judge, path: Path) -> None:
+        self._judge = judge
+        self._path = path
+        lines = path.read_text().splitlines() if path.exists() else []
+        self._kept: dict[str, dict[str, Any]] = dict(map(json.loads, lines))
+
+    async def adescribe(self) -> JudgeInfo:
+        return await self._judge.adescribe()
+
+    async def prepare(self, request: Request) -> None:
+        await self._judge.prepare(request)
+
+    async def answer(self, request: Request) -> Mapping[str, Outcome]:
+        origin = (await self.adescribe()).fingerprint + request.model_dump_json()
+        key = hashlib.sha256(origin.encode()).hexdigest()
+        if key in self._kept:
+            return {name: Answer.model_validate(kept) for name, kept in self._kept[key].items()}
+        outcomes = await self._judge.answer(request)
+        if all(outcome.judged for outcome in outcomes.values()):
+            self._kept[key] = {name: outcome.model_dump() for name, outcome in outcomes.items()}
+            with self._path.open("a") as file:
+                print(json.dumps([key, self._kept[key]]), file=file)
+        return outcomes
+
+
+class Report:
+    """Prints a Markdown table row by row, and counts the targets missed."""
+
+    def __init__(self) -> None:
+        self.missed = 0
+        print(f"{_processor()}, {os.cpu_count()} cores\n")
+        print("| Work | Measure | Rows | Result | Target |\n|---|---|---|---|---|", flush=True)
+
+    def add(
+        self,
+        work: str,
+        measure: str,
+        rows: int,
+        value: float,
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> None:
+        target, met = "", True
+        if at_least is not None:
+            target, met = f"≥ {at_least:g}", value >= at_least
+        if at_most is not None:
+            target, met = f"≤ {at_most:g}", value <= at_most
+        self.missed += not met
+        verdict = "" if met else ", **missed**"
+        print(f"| {work} | {measure} | {rows:,} | {value:.3f} | {target}{verdict} |", flush=True)
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    features = [flag for flag in ("avx2", "avx512_vnni", "avx_vnni", "amx_int8") if flag in text]
+    return f"{name[1] if name else platform.processor()} ({', '.join(features)})"
