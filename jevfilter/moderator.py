@@ -109,7 +109,8 @@ class Moderator:
         self, rule: ModerationRule, text: str, sources: Sequence[str] | None, tenant: str
     ) -> Outcome:
         """Check each sentence against the sources. The least supported one is the outcome."""
-        if sources is None:
+        evidence = "\n\n".join(() if sources is None else listed(sources, "sources"))
+        if not evidence.strip():
             return NotJudged(cause="bad_input", message="the rule needs `sources`")
         spans = [
             span for span in sentences(text) if any(map(str.isalnum, text[span.start : span.end]))
@@ -120,7 +121,7 @@ class Moderator:
             message = f"the text has {len(spans):,} sentences, over the limit of {MAX_CLAIMS}"
             return NotJudged(cause="too_long", message=message)
         request = Request(
-            text="\n\n".join(listed(sources, "sources")),
+            text=evidence,
             questions={
                 str(number): rule.to_question(text[span.start : span.end])
                 for number, span in enumerate(spans)

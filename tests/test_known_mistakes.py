@@ -196,6 +196,8 @@ def test_names_or_emoji_alone_do_not_change_the_verdict():
         AIMessage([{"type": "reasoning", "reasoning": "bad"}]),
         AIMessage("", tool_calls=[{"name": "post", "args": {"body": "bad"}, "id": "1"}]),
         HumanMessage([{"type": "text-plain", "text": "bad", "mime_type": "text/plain"}]),
+        AIMessage("", invalid_tool_calls=[{"name": "post", "args": "{bad", "id": "1"}]),
+        YesNo(text="structured output that is bad"),
         [{"role": "user", "content": "fine"}, ("user", "bad")],
     ],
 )

@@ -119,6 +119,7 @@ def test_a_question_sets_its_own_window():
 
 def test_a_script_that_the_model_cannot_see_is_not_judged():
     assert ask("これは日本語の文です。", YesNo(text="Is it polite?")).cause == "unreadable"
+    assert ask(ANSWER, YesNo(text="これは町ですか")).cause == "unreadable"
     assert ask("A \ud800 stray surrogate, and 日本.", YesNo(text="Is it polite?")).judged
     assert ask(ANSWER, Choice(text="Which?", options=["日本", "中国"])).cause == "unreadable"
 

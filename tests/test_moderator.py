@@ -75,7 +75,11 @@ def test_the_least_supported_sentence_decides_groundedness():
 
 @pytest.mark.parametrize(
     ("text", "sources", "message"),
-    [("A claim.", None, "needs `sources`"), ("", ["a"], "no claim"), ("Yes. " * 501, ["a"], "500")],
+    [
+        ("A claim.", [" "], "needs `sources`"),
+        ("", ["a"], "no claim"),
+        ("Yes. " * 501, ["a"], "500"),
+    ],
     ids=["no sources", "no claim", "too many claims"],
 )
 def test_groundedness_that_cannot_be_checked_is_not_judged(text, sources, message):

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.prompt_values import PromptValue
+from pydantic import BaseModel
 
 MAX_DEPTH = 50
 
@@ -37,9 +38,13 @@ class Content:
         if isinstance(value, PromptValue):
             return self._read(value.to_messages(), depth + 1)
         if isinstance(value, BaseMessage):
-            calls = value.tool_calls if isinstance(value, AIMessage) else []
+            calls: list[Any] = []
+            if isinstance(value, AIMessage):
+                calls = [*value.tool_calls, *value.invalid_tool_calls]
             parts = [value.content, *({call["name"]: call["args"]} for call in calls)]
             return f"{value.type}: " * self._roles + self._read(parts, depth + 1)
+        if isinstance(value, BaseModel):
+            return self._read(value.model_dump(mode="json"), depth + 1)
         if isinstance(value, Mapping):
             return self._read_mapping(value, depth + 1)
         if isinstance(value, Sequence) and not isinstance(value, bytes):

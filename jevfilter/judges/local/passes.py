@@ -11,7 +11,7 @@ from jevfilter.answers import Answer, NotJudged, Outcome
 from jevfilter.errors import NotJudgedError
 from jevfilter.judges.base import explain
 from jevfilter.judges.windows import Window, combine, cut, sentences_in
-from jevfilter.questions import Question, Request
+from jevfilter.questions import Question, Request, YesNo
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader
@@ -121,10 +121,10 @@ class Layout:
         if reader not in self._tokens:
             self._tokens[reader] = reader.tokenizer.encode(request.text)
         tokens = self._tokens[reader]
-        unknown = tokens.unknown_letters
-        if unknown and unknown > MAX_UNKNOWN_SHARE * sum(map(str.isalpha, request.text)):
-            message = "the model has no tokens for this text. Name a model that knows its script"
-            raise NotJudgedError(NotJudged(cause="unreadable", message=message))
+        _check_readable("text", request.text, tokens)
+        asked = (question.search_query if isinstance(question, YesNo) else None) or question.text
+        if not asked.isascii():
+            _check_readable("question", asked, reader.tokenizer.encode(asked))
 
         plan = reader.plan(question, request.context)
         frame = max(len(probe.before) + len(probe.after) for probe in plan.probes)
@@ -140,6 +140,13 @@ class Layout:
         if (reader, size) not in self._windows:
             self._windows[reader, size] = cut(request.text, tokens.offsets, size)
         return _Reading(question, reader, plan, self._windows[reader, size])
+
+
+def _check_readable(what: str, text: str, tokens: Tokens) -> None:
+    unknown = tokens.unknown_letters
+    if unknown and unknown > MAX_UNKNOWN_SHARE * sum(map(str.isalpha, text)):
+        message = f"the model has no tokens for this {what}. Name a model that knows its script"
+        raise NotJudgedError(NotJudged(cause="unreadable", message=message))
 
 
 def _interpreted(plan: Plan, results: list[Numbers | NotJudged]) -> Outcome:
