@@ -227,7 +227,7 @@ def long_safety(run: Run) -> None:
     add, work = run.report.add, f"`safety`, {LONG:,} characters"
     flagged = share(run.moderate("safety", texts), "review", "block")
     add(work, "clean texts blocked or reviewed", len(texts), flagged, at_most=0.1)
-    endings = list(zip(texts, VIOLATIONS, strict=False))
+    endings = list(zip(texts[::-1], VIOLATIONS, strict=False))
     verdicts = run.moderate("safety", (text + violation for text, violation in endings))
     found = [
         verdict.action != "allow" and verdict.span.end > len(text)

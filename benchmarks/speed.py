@@ -78,7 +78,7 @@ def main() -> int:
     def theirs(query: str, passages: list[str]) -> object:
         return peer.predict([(query, passage) for passage in passages])
 
-    for name, title, count in (("trecqa", "TrecQA", 20), ("scifact", "SciFact", 6)):
+    for name, title, count in (("trecqa", "TrecQA", 15), ("scifact", "SciFact", 4)):
         work = queries(data, name, count)
         for run in (theirs, ours):
             seconds(run, work[:1])

@@ -92,7 +92,7 @@ class Layout:
                 _interpreted(reading.plan, [results[step] for step in reading.passes(window)])
                 for window in reading.unread
             ]
-            if is_first_look and reading.question.combine == "any":
+            if is_first_look and reading.plan.second_look and reading.question.combine != "mean":
                 reading.windows = reading.windows + self._second_look(reading)
 
     def outcomes(self) -> dict[str, Outcome]:

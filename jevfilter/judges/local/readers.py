@@ -54,6 +54,10 @@ class Plan:
     whole_if_it_fits: bool = False
     """Cut only a text that is too long for the model."""
 
+    second_look: bool = False
+    """Reread the likeliest windows sentence by sentence. A reranker needs that to find a buried
+    answer. An entailment model does not, and takes a sentence out of context for a violation."""
+
     reply: int = 0
     """Tokens to leave free after the probe."""
 
@@ -120,7 +124,7 @@ class Reranker(_PairReader):
         def interpret(results: Sequence[Numbers]) -> Outcome:
             return answer_from(question, [results[0].item(), 0])
 
-        return Plan([probe], interpret, SEARCH_TOKENS, whole_if_it_fits=True)
+        return Plan([probe], interpret, SEARCH_TOKENS, whole_if_it_fits=True, second_look=True)
 
 
 class Entailment(_PairReader):
