@@ -28,7 +28,6 @@ WEIGHTS_FILE = "weights.bin"
 
 _INLINE_BYTES = 1024
 _ALIGNMENT = 65536  # ONNX Runtime maps weights from disk only at page boundaries.
-_CONTRIB_OPS = {"DynamicQuantizeMatMul", "MultiHeadAttention"}
 # Without VNNI, x86 adds pairs of uint8 * int8 products in 16 bits. Weights of seven bits
 # cannot overflow that, so every CPU computes the same products.
 _INT8_RANGE = 63
@@ -82,7 +81,7 @@ class GraphBuilder:
         """Add a node. An input that is not a `Value` is stored as a constant."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = next(self._names)
-        domain = "com.microsoft" if kind in _CONTRIB_OPS else ""
+        domain = "com.microsoft" if kind == "DynamicQuantizeMatMul" else ""
         self._nodes.append(helper.make_node(kind, names, [output], domain=domain, **attributes))
         return output
 
@@ -126,9 +125,9 @@ class GraphBuilder:
         order = [1, 2, 0] if transposed else [1, 0, 2]
         return self.op("Transpose", self.op("Reshape", x, [0, heads, -1]), perm=order)
 
-    def attend(self, scores: Value, values: Value, heads: int) -> Value:
-        """Average `values` by the softmax of `scores`, and join the heads again."""
-        mixed = self.op("MatMul", self.op("Softmax", scores), self.split_heads(values, heads))
+    def attend(self, scores: Value, values: Value) -> Value:
+        """Average each head's `values` by the softmax of `scores`, and join the heads again."""
+        mixed = self.op("MatMul", self.op("Softmax", scores), values)
         return self.op("Reshape", self.op("Transpose", mixed, perm=[1, 0, 2]), [0, -1])
 
     def finish(self, outputs: Mapping[str, Value]) -> bytes:

@@ -82,14 +82,19 @@ class Bert(_Encoder):
         return {"logits": self.dense(pooled, head, "float")}
 
     def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
-        op = self.graph.op
         if last:
             return self._attention_of_one(queries, hidden, name)
-        projected = [
-            op("Unsqueeze", self.dense(x, f"{name}.{part}"), [0])
-            for part, x in (("query", queries), ("key", hidden), ("value", hidden))
-        ]
-        return op("Squeeze", op("MultiHeadAttention", *projected, num_heads=self.heads), [0])
+        graph, op, heads = self.graph, self.graph.op, self.heads
+        # One product makes queries, keys and values, with the scores' scale folded in.
+        scales = {"query": math.sqrt(heads / self.config["hidden_size"]), "key": 1, "value": 1}
+        weight, bias = (
+            np.concatenate([self.weights[f"{name}.{p}.{kind}"] * s for p, s in scales.items()])
+            for kind in ("weight", "bias")
+        )
+        joined = graph.linear(hidden, weight, bias, method=self.method)
+        joined = op("Transpose", op("Reshape", joined, [0, 3, heads, -1]), perm=[1, 2, 0, 3])
+        query, key, value = (op("Gather", joined, part) for part in range(3))
+        return graph.attend(op("MatMul", query, op("Transpose", key, perm=[0, 2, 1])), value)
 
     def _attention_of_one(self, first: Value, hidden: Value, name: str) -> Value:
         """With one query, project it and its result, instead of every token's key and value."""
@@ -172,5 +177,5 @@ class Deberta(_Encoder):
             op("GatherElements", to_distance, rows, axis=2),
             op("GatherElements", from_distance, rows, axis=1),
         )
-        values = self.dense(hidden, f"{name}.value_proj")
-        return graph.attend(op("Mul", scores, scale), values, heads)
+        values = graph.split_heads(self.dense(hidden, f"{name}.value_proj"), heads)
+        return graph.attend(op("Mul", scores, scale), values)

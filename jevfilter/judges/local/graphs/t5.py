@@ -69,7 +69,7 @@ class T5:
         scores = op("MatMul", query, key)
         if bias:
             scores = op("Add", scores, bias)
-        mixed = graph.attend(scores, self._dense(source, f"{name}.v"), heads)
+        mixed = graph.attend(scores, graph.split_heads(self._dense(source, f"{name}.v"), heads))
         return op("Add", hidden, self._dense(mixed, f"{name}.o"))
 
     def _feed_forward(self, hidden: Value, layer: str) -> Value:
