@@ -104,5 +104,6 @@ def test_installed_from_a_wheel(project, scripts, tmp_path):
 @pytest.mark.install
 def test_installed_from_a_git_url(project, scripts, tmp_path, monkeypatch):
     monkeypatch.setenv("JEVFILTER_CACHE", str(tmp_path / "converted"))
-    run(scripts / "pip", "install", f"jevfilter-rag[local] @ git+{project.as_uri()}")
+    # Older versions of pip need a host in the URL.
+    run(scripts / "pip", "install", f"jevfilter-rag[local] @ git+file://localhost{project}")
     check_main_job(scripts)
