@@ -5,13 +5,13 @@ import pytest
 import torch
 import transformers
 
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import family_of
 from jevfilter.judges.local.language import LabelTree
 from jevfilter.judges.local.models import DEFAULTS
 from jevfilter.judges.local.networks import load_network
-from jevfilter.judges.local.tokens import PlainTokenizer
 from jevfilter.judges.local.torch_networks import torch_network
+from jevfilter.judges.tokens import PlainTokenizer
 
 SENTENCE = "The ferry leaves the harbour every hour, and crosses the bay in twenty minutes. "
 

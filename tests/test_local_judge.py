@@ -21,9 +21,9 @@ from jevfilter import (
     Score,
     YesNo,
 )
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.models import DEFAULTS, role_of
-from jevfilter.judges.local.tokens import PlainTokenizer
+from jevfilter.judges.tokens import PlainTokenizer
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MULTILINGUAL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"

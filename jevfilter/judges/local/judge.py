@@ -18,7 +18,7 @@ from jevfilter._sync import on_fork
 from jevfilter.answers import Outcome
 from jevfilter.errors import ConfigError, MissingExtraError
 from jevfilter.judges.base import Judge, JudgeInfo
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.models import DEFAULTS, Role, assign_roles, loaded, role_of
 from jevfilter.judges.local.passes import Layout

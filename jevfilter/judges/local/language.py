@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from jevfilter.answers import NotJudged, Outcome
 from jevfilter.errors import NotJudgedError
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
 from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader, answer_from, spoken
-from jevfilter.judges.local.tokens import Ids, PlainTokenizer
+from jevfilter.judges.tokens import Ids, PlainTokenizer
 from jevfilter.questions import Choice, Question, YesNo
 
 MIN_LABEL_MASS = 0.01

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from jevfilter._sync import on_fork
 from jevfilter.errors import ConfigError, MissingExtraError
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.questions import Choice, Question, YesNo
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from jevfilter.questions import Question, Request, YesNo
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader
-    from jevfilter.judges.local.tokens import Tokens
+    from jevfilter.judges.tokens import Tokens
 
 MIN_WINDOW_TOKENS = 64
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jevfilter.answers import Answer, NotJudged, Outcome
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
-from jevfilter.judges.local.tokens import Ids, PlainTokenizer
+from jevfilter.judges.tokens import Ids, PlainTokenizer
 from jevfilter.questions import Choice, Question, YesNo
 
 Numbers = NDArray[np.float64]

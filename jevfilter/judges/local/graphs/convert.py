@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from jevfilter.judges.local.checkpoint import Checkpoint
+from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import family_of
 from jevfilter.judges.local.graphs.builder import WEIGHTS_FILE, GraphBuilder
 from jevfilter.judges.local.graphs.encoders import Bert, Deberta
