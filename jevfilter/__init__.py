@@ -10,6 +10,8 @@ from jevfilter.errors import (
 )
 from jevfilter.filter import FilterResult, Passage, RelevanceFilter
 from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
+from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.moderator import Moderator
@@ -25,6 +27,7 @@ __all__ = [
     "ConfigError",
     "FilterResult",
     "JevFilterError",
+    "JevJudge",
     "Judge",
     "JudgeInfo",
     "LocalJudge",
@@ -43,6 +46,8 @@ __all__ = [
     "RuleResult",
     "Score",
     "Span",
+    "TorchJudge",
+    "VllmJudge",
     "YesNo",
     "resolve_judge",
 ]

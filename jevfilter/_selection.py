@@ -14,6 +14,7 @@ class Candidate:
     """All that the decision needs to know of a passage."""
 
     results: Mapping[str, RuleResult]
+    fingerprint: str
     pinned: bool = False
     tokens: int = 0
 

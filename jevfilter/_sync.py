@@ -7,6 +7,8 @@ thread has a running loop of its own.
 from __future__ import annotations
 
 import asyncio
+import atexit
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -22,33 +24,39 @@ def on_fork(reset: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
-class _Bridge:
-    def __init__(self) -> None:
+class BackgroundLoop:
+    """An event loop on a thread of its own, started on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._reset()
         on_fork(self._reset)
+        atexit.register(self._close_connections)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self.thread: threading.Thread | None = None
 
-    def loop(self) -> asyncio.AbstractEventLoop:
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start a coroutine there, without waiting for it."""
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 self.thread = threading.Thread(
-                    target=self._loop.run_forever, name="jevfilter-bridge", daemon=True
+                    target=self._loop.run_forever, name=self._name, daemon=True
                 )
                 self.thread.start()
-            return self._loop
+            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def _close_connections(self) -> None:
+        if self._loop is not None:
+            with contextlib.suppress(TimeoutError):
+                self.submit(self._loop.shutdown_asyncgens()).result(timeout=2)
 
 
-_bridge = _Bridge()
-
-
-def submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-    """Start a coroutine on the bridge, without waiting for it."""
-    return asyncio.run_coroutine_threadsafe(coroutine, _bridge.loop())
+_bridge = BackgroundLoop("jevfilter-bridge")
+submit = _bridge.submit
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from jevfilter.answers import Span
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _SENTENCE_END = re.compile(r"""[.!?]["'’”)\]]?(?=\s)|[。！？\n]""")
 _NOT_AN_END = re.compile(r"(?:\b(?:[A-Za-z]|Mr|Mrs|Ms|Dr|Prof|St|No|vs|approx)|(?:^|\n) *\d+)\.\Z")
 
@@ -37,3 +38,13 @@ def sentences(text: str) -> list[Span]:
             spans.append(Span(start=end - len(piece.lstrip()), end=start + len(piece.rstrip())))
         start = end
     return spans
+
+
+def without_surrogates(text: str) -> str:
+    """Replace what UTF-8 cannot encode, one character for one, so that spans still hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def one_line(text: str) -> str:
+    """Turn every run of white space, line breaks included, into one space."""
+    return " ".join(text.split())

@@ -13,6 +13,7 @@ from jevfilter._model import Model, Probability
 Cause = Literal[
     "timeout",
     "unavailable",
+    "overloaded",
     "too_long",
     "bad_input",
     "unreadable",
@@ -20,6 +21,10 @@ Cause = Literal[
     "bad_answer",
     "error",
 ]
+
+
+MIN_LABEL_MASS = 0.01
+"""With less than this on the labels, a language model was saying something else."""
 
 
 class Span(Model):
@@ -45,6 +50,12 @@ class Answer(Model):
 
     off_label: Probability | None = None
     """The share of a language model's probability that fell on none of the labels."""
+
+    draws: int = Field(default=1, ge=1)
+    """How many draws of noise were averaged."""
+
+    disagreement: Probability | None = None
+    """The most probability that moved between any two draws. `None` with only one."""
 
     @field_validator("probabilities")
     @classmethod
@@ -85,10 +96,18 @@ class NotJudged(Model):
     @property
     def retryable(self) -> bool:
         """Whether asking again could help."""
-        return self.cause in {"timeout", "unavailable"}
+        return self.cause in {"timeout", "unavailable", "overloaded"}
 
 
 Outcome = Answer | NotJudged
+
+
+def strayed(label_mass: float) -> NotJudged | None:
+    """The outcome for a language model that put too little of its probability on the labels."""
+    if label_mass >= MIN_LABEL_MASS:
+        return None
+    message = f"only {label_mass:.2%} of the model's probability is on the labels"
+    return NotJudged(cause="off_label", message=message)
 
 
 class Response(Model):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import sys
+from importlib.util import find_spec
 
-if TYPE_CHECKING:
-    from jevfilter.answers import NotJudged
+from jevfilter.answers import Cause, NotJudged
 
 
 class JevFilterError(Exception):
@@ -47,3 +47,13 @@ class NotJudgedError(JevFilterError):
 
     def __str__(self) -> str:
         return f"not judged ({self.outcome.cause}): {self.outcome.message}"
+
+
+def not_judged(cause: Cause, message: str) -> NotJudgedError:
+    return NotJudgedError(NotJudged(cause=cause, message=message))
+
+
+def require_extra(feature: str, extra: str, *modules: str) -> None:
+    """Check, without importing them, that an extra's modules are installed."""
+    if not all(module in sys.modules or find_spec(module) for module in modules):
+        raise MissingExtraError(feature, extra)

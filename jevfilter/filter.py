@@ -149,8 +149,10 @@ class RelevanceFilter:
             policy.rules, NotJudged(cause="bad_input", message="the query is empty")
         )
 
+        info = await self.judge.adescribe()
+
         async def assess(passage: Passage) -> Candidate:
-            outcomes = unasked
+            outcomes, fingerprint = unasked, info.fingerprint
             if questions:
                 request = Request(
                     text=passage.text,
@@ -159,19 +161,19 @@ class RelevanceFilter:
                     tenant=tenant,
                     timeout=self._timeout,
                 )
-                outcomes = unasked | dict((await self.judge.aask(request)).answers)
+                response = await self.judge.aask(request)
+                outcomes, fingerprint = unasked | dict(response.answers), response.fingerprint
             results = {
                 name: RuleResult.of(rule, outcomes[name]) for name, rule in policy.rules.items()
             }
             tokens = 0 if policy.token_budget is None else self._count_tokens(passage.text)
-            return Candidate(results, passage.pinned, tokens)
+            return Candidate(results, fingerprint, passage.pinned, tokens)
 
-        info = await self.judge.adescribe()
         # Longest first, so that no long passage is left running alone at the end.
         order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
         assessed = await in_order(lambda index: assess(items[index]), order, info.capacity)
         candidates = [candidate for _, candidate in sorted(zip(order, assessed, strict=True))]
-        verdicts, kept = decide_passages(self.policy, candidates, info.fingerprint)
+        verdicts, kept = decide_passages(self.policy, candidates)
         return FilterResult(
             passages=tuple(items),
             verdicts=tuple(verdicts),
@@ -197,7 +199,7 @@ class RelevanceFilter:
 
 
 def decide_passages(
-    policy: Policy, candidates: Sequence[Candidate], fingerprint: str
+    policy: Policy, candidates: Sequence[Candidate]
 ) -> tuple[list[PassageVerdict], list[int]]:
     """Go from the rules' results to verdicts, and to the indices that stay."""
     section, label = policy.for_filter(), policy.label
@@ -217,7 +219,7 @@ def decide_passages(
                 rules=results,
                 index=index,
                 policy=label,
-                fingerprint=fingerprint,
+                fingerprint=candidate.fingerprint,
             )
         )
     return verdicts, kept

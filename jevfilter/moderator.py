@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from jevfilter import _sync
 from jevfilter._arguments import checked_timeout, listed
 from jevfilter._concurrency import in_order
 from jevfilter._text import sentences
-from jevfilter.answers import NotJudged, Outcome, Span
+from jevfilter.answers import NotJudged, Outcome
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import ModerationRule, Policy
-from jevfilter.questions import Request
+from jevfilter.questions import Question, Request
 from jevfilter.verdicts import ModerationVerdict, RuleResult
 
 Action = Literal["allow", "review", "block"]
+Answers = Mapping[str, Outcome]
 
 MAX_CLAIMS = 500
 """The most sentences in a text that is checked against sources. Each one rereads them all."""
@@ -64,20 +65,31 @@ class Moderator:
             raise TypeError(f"`text` takes a string, not a {type(text).__name__}")
         rules = self.policy.for_moderation().rules
         outcomes: dict[str, Outcome] = {}
-        questions = {n: rule.to_question() for n, rule in rules.items() if rule.about == "text"}
-        if questions:
+        fingerprints: list[str] = []
+
+        async def ask(about: str, questions: Mapping[str, Question], context: str = "") -> Answers:
             request = Request(
-                text=text,
+                text=about,
                 context=context,
                 questions=questions,
                 tenant=tenant,
                 timeout=self._timeout,
             )
-            outcomes |= (await self.judge.aask(request)).answers
+            response = await self.judge.aask(request)
+            if any(outcome.judged for outcome in response.answers.values()):
+                fingerprints.append(response.fingerprint)
+            return response.answers
+
+        questions = {n: rule.to_question() for n, rule in rules.items() if rule.about == "text"}
+        if questions:
+            outcomes |= await ask(text, questions, context)
         for name, rule in rules.items():
             if rule.about == "sources":
-                outcomes[name] = await self._worst_claim(rule, text, sources, tenant)
-        return decide_text(self.policy, outcomes, (await self.judge.adescribe()).fingerprint)
+                outcomes[name] = await _worst_claim(rule, text, sources, ask)
+        # Should the model be replaced between two requests, the verdict names both.
+        fingerprint = "+".join(dict.fromkeys(fingerprints))
+        fingerprint = fingerprint or (await self.judge.adescribe()).fingerprint
+        return decide_text(self.policy, outcomes, fingerprint)
 
     async def amoderate_many(
         self, texts: Iterable[str], *, tenant: str = "default"
@@ -105,37 +117,26 @@ class Moderator:
         """The sync form of `amoderate_many`."""
         return _sync.run(self.amoderate_many(listed(texts, "texts"), tenant=tenant))
 
-    async def _worst_claim(
-        self, rule: ModerationRule, text: str, sources: Sequence[str] | None, tenant: str
-    ) -> Outcome:
-        """Check each sentence against the sources. The least supported one is the outcome."""
-        evidence = "\n\n".join(() if sources is None else listed(sources, "sources"))
-        if not evidence.strip():
-            return NotJudged(cause="bad_input", message="the rule needs `sources`")
-        spans = [
-            span for span in sentences(text) if any(map(str.isalnum, text[span.start : span.end]))
-        ]
-        if not spans:
-            return NotJudged(cause="bad_input", message="the text makes no claim to check")
-        if len(spans) > MAX_CLAIMS:
-            message = f"the text has {len(spans):,} sentences, over the limit of {MAX_CLAIMS}"
-            return NotJudged(cause="too_long", message=message)
-        request = Request(
-            text=evidence,
-            questions={
-                str(number): rule.to_question(text[span.start : span.end])
-                for number, span in enumerate(spans)
-            },
-            tenant=tenant,
-            timeout=self._timeout,
-        )
-        outcomes = (await self.judge.aask(request)).answers.values()
-        return _worst(rule, zip(spans, outcomes, strict=True))
 
-
-def _worst(rule: ModerationRule, claims: Iterable[tuple[Span, Outcome]]) -> Outcome:
+async def _worst_claim(
+    rule: ModerationRule,
+    text: str,
+    sources: Sequence[str] | None,
+    ask: Callable[[str, Mapping[str, Question]], Awaitable[Answers]],
+) -> Outcome:
+    """Check each sentence against the sources. The least supported one is the outcome."""
+    evidence = "\n\n".join(() if sources is None else listed(sources, "sources"))
+    if not evidence.strip():
+        return NotJudged(cause="bad_input", message="the rule needs `sources`")
+    spans = [s for s in sentences(text) if any(map(str.isalnum, text[s.start : s.end]))]
+    if not spans:
+        return NotJudged(cause="bad_input", message="the text makes no claim to check")
+    if len(spans) > MAX_CLAIMS:
+        message = f"the text has {len(spans):,} sentences, over the limit of {MAX_CLAIMS}"
+        return NotJudged(cause="too_long", message=message)
+    questions = {str(n): rule.to_question(text[s.start : s.end]) for n, s in enumerate(spans)}
     answers = []
-    for span, outcome in claims:
+    for span, outcome in zip(spans, (await ask(evidence, questions)).values(), strict=True):
         if isinstance(outcome, NotJudged):
             return outcome
         answers.append(outcome.model_copy(update={"span": span}))

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-HEAVY = "huggingface_hub langchain_core llama_index numpy onnx onnxruntime tokenizers torch"
+HEAVY = "aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxruntime tokenizers torch"
 PUBLIC = {
-    "jevfilter": """Answer Choice ConfigError FilterResult JevFilterError Judge JudgeInfo LocalJudge
-        MissingExtraError ModerationVerdict Moderator NotJudged NotJudgedError Passage
+    "jevfilter": """Answer Choice ConfigError FilterResult JevFilterError JevJudge Judge JudgeInfo
+        LocalJudge MissingExtraError ModerationVerdict Moderator NotJudged NotJudgedError Passage
         PassageVerdict Policy PolicyError RelevanceFilter Request Response RuleResult Score Span
-        YesNo resolve_judge""",
+        TorchJudge VllmJudge YesNo resolve_judge""",
     "jevfilter.testing": "ScriptedJudge",
     "langchain_jevfilter": """ContentFlaggedError DecisionModelJudge JevFilterCompressor
         JevFilterDecisionModel JevFilterModeration JevFilterRetriever""",

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from langchain_core import decisions
 
-from jevfilter import Answer, Choice, ConfigError, Judge, JudgeInfo, NotJudged, Request, Score, Span
+from jevfilter import Choice, ConfigError, Judge, JudgeInfo, Request, Score, Span
 from jevfilter._concurrency import in_order
 from jevfilter.answers import Outcome
-from jevfilter.judges.base import explain
-from jevfilter.judges.windows import combine, cut
+from jevfilter.judges.jev_format import from_shares
+from jevfilter.judges.windows import combine, cut_by_words
 from jevfilter.questions import Question
 
-_WORD = re.compile(r"[!-~]{1,12}|\S{1,3}")
 _WINDOWS_AT_ONCE = 4
 
 
@@ -39,10 +37,7 @@ class DecisionModelJudge(Judge):
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
         questions = {name: _theirs(question) for name, question in request.questions.items()}
-        asked = request.questions.values()
-        words = [match.span() for match in _WORD.finditer(request.text)]
-        size = min(self._window_words, *(q.window_tokens or self._window_words for q in asked))
-        spans = [window.span for window in cut(request.text, words, size)]
+        spans = cut_by_words(request, self._window_words)
 
         async def classify(span: Span) -> decisions.ClassifierResponse:
             parts = (request.context, request.text[span.start : span.end])
@@ -81,12 +76,4 @@ def _ours(question: Question, answer: decisions.Answer | None) -> Outcome:
             given = [answer.probabilities.get(level) for level in range(len(question.levels))]
     elif isinstance(answer, decisions.NoulAnswer):
         given = [answer.noul, 1 - answer.noul]
-    numbers = [p for p in given if p is not None]
-    # Providers round their probabilities, so the sum may be a little off.
-    if len(numbers) != len(question.labels) or not 0.95 <= sum(numbers) <= 1.05:
-        return NotJudged(cause="bad_answer", message="the decision model gave no valid answer")
-    try:
-        shares = (p / sum(numbers) for p in numbers)
-        return Answer(probabilities=dict(zip(question.labels, shares, strict=True)))
-    except ValueError as error:
-        return explain(error)
+    return from_shares(question, given)

@@ -11,10 +11,11 @@ from jevfilter import __version__
 from jevfilter._arguments import checked_timeout
 from jevfilter._policy_file import BUILT_IN
 from jevfilter._problems import describe
+from jevfilter.cli import doctor, rows_command
 from jevfilter.cli.jobs import AskJob, FilterJob, Job, ModerateJob
 from jevfilter.errors import ConfigError
 from jevfilter.filter import RelevanceFilter
-from jevfilter.judges.resolve import resolve_judge
+from jevfilter.judges.resolve import FORMS, resolve_judge
 from jevfilter.moderator import Moderator
 from jevfilter.questions import Choice, Question, Score, YesNo
 
@@ -39,6 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False
         )
         _add_common(sub, text_column)
+        sub.set_defaults(run=rows_command.run)
         return sub
 
     sub = command("filter", "keep or drop each row's `document` for its `query`", "document")
@@ -67,17 +69,30 @@ def build_parser() -> argparse.ArgumentParser:
     group.add_argument("--options", metavar="a,b,c", help='put "quotes" around one with a comma')
     group.add_argument("--levels", metavar="low,mid,high", help="lowest first")
     sub.set_defaults(job=_ask_job)
+
+    summary = "check a judge with questions whose answers are known"
+    epilog = "Exit status: 0 when it works, 1 when a check failed, 2 when it is wrongly set up."
+    sub = commands.add_parser(
+        "doctor", help=summary, description=summary, epilog=epilog, allow_abbrev=False
+    )
+    _add_judge(sub)
+    sub.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
+    sub.set_defaults(run=doctor.run)
     return parser
 
 
 def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="JSON Lines, JSON or CSV; - for standard input")
-    add("--judge", help="local or local:MODEL (default: $JEVFILTER_JUDGE, or else local)")
+    _add_judge(parser)
     add("--format", choices=["table", "jsonl", "csv"], help="default: table, or jsonl when piped")
     add("--text-column", metavar="NAME", default=text_column, help="default: %(default)s")
     add("--encoding", type=_encoding, help="of FILE, where it is not Unicode or Windows-1252")
     add("--timeout", type=float, metavar="SECONDS", help="for each row")
+
+
+def _add_judge(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--judge", help=f"{FORMS} (default: $JEVFILTER_JUDGE, or else local)")
 
 
 def _add_policy(parser: argparse.ArgumentParser, default: str) -> None:

@@ -115,7 +115,7 @@ class FilterJob(Job):
 
     def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
         results = {name: RuleResult.of(rule, outcome) for name, rule in self._policy.rules.items()}
-        verdicts, _ = decide_passages(self._filter.policy, [Candidate(results)], fingerprint)
+        verdicts, _ = decide_passages(self._filter.policy, [Candidate(results, fingerprint)])
         return verdicts[0].summary()
 
     def flatten(self, report: Report) -> Report:
@@ -192,6 +192,7 @@ class AskJob(Job):
             if "score" in report:
                 report["score"] = outcome.score
             report |= outcome.model_dump(mode="json", include={"probabilities", "span"})
+            report |= outcome.model_dump(include={"off_label", "disagreement"}, exclude_none=True)
         else:
             report |= {"cause": outcome.cause, "error": outcome.message}
         return report | {"fingerprint": fingerprint}

@@ -35,6 +35,12 @@ class JudgeInfo(Model):
     max_labels: int = Field(default=255, ge=2)
     """The most options or levels in one question."""
 
+    details: Mapping[str, str] = Field(default_factory=dict)
+    """What it found out about its model, for people to read."""
+
+    problem: NotJudged | None = None
+    """Why it cannot answer at present. The fingerprint is then `unknown`."""
+
 
 class Judge(ABC):
     """Answers questions about texts.
@@ -45,8 +51,11 @@ class Judge(ABC):
     """
 
     @abstractmethod
-    async def answer(self, request: Request) -> Mapping[str, Outcome]:
-        """Do the work for one request. Callers use `ask` instead."""
+    async def answer(self, request: Request) -> Mapping[str, Outcome] | Response:
+        """Do the work for one request. Callers use `ask` instead.
+
+        A judge whose fingerprint can change returns a `Response`, which says what answered.
+        """
 
     @abstractmethod
     async def adescribe(self) -> JudgeInfo:
@@ -71,11 +80,14 @@ class Judge(ABC):
         """Answer one request."""
         info = await self.adescribe()
         outcomes = await self._attempt(request, info)
+        fingerprint = info.fingerprint
+        if isinstance(outcomes, Response):
+            fingerprint, outcomes = outcomes.fingerprint, outcomes.answers
         answers = {
             name: _checked(question, outcomes.get(name))
             for name, question in request.questions.items()
         }
-        return Response(answers=answers, fingerprint=info.fingerprint)
+        return Response(answers=answers, fingerprint=fingerprint)
 
     async def aask_many(self, requests: Iterable[Request]) -> list[Response]:
         """Answer requests concurrently, and return the responses in the same order."""
@@ -102,13 +114,14 @@ class Judge(ABC):
         """The sync form of `adescribe`."""
         return _sync.run(self.adescribe())
 
-    async def _attempt(self, request: Request, info: JudgeInfo) -> Mapping[str, Outcome]:
+    async def _attempt(self, request: Request, info: JudgeInfo) -> Mapping[str, Outcome] | Response:
         timeout = request.timeout or self.default_timeout(request)
         try:
             _check_limits(request, info)
             await self.prepare(request)
             async with asyncio.timeout(timeout):
-                return dict(await self.answer(request))
+                outcomes = await self.answer(request)
+            return outcomes if isinstance(outcomes, Response) else dict(outcomes)
         except (ConfigError, MissingExtraError):
             raise
         except TimeoutError:

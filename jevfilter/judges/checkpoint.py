@@ -95,6 +95,29 @@ class Checkpoint:
         return self._folder
 
     @property
+    def revision(self) -> str | None:
+        """The commit of a hub model."""
+        return None if self._is_folder else self._folder.name
+
+    @property
+    def source(self) -> str:
+        """The folder, or the hub's name without a revision."""
+        return str(self._folder) if self._is_folder else self._repository
+
+    @property
+    def is_diffusion(self) -> bool:
+        return bool(self.config.get("model_type") == "diffusion_gemma")
+
+    def tokenizer_file(self) -> Path:
+        """Find `tokenizer.json`, without downloading the weights."""
+        path = self.file("tokenizer.json")
+        if not path.is_file() and self.revision:
+            self._fetch(self.revision, [path.name])
+        if not path.is_file():
+            raise ConfigError(f"{self.name} has no tokenizer.json.")
+        return path
+
+    @property
     def weight_files(self) -> list[Path]:
         index = self.file("model.safetensors.index.json")
         if not index.is_file():

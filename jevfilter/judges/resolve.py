@@ -4,10 +4,27 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Protocol
 
 from jevfilter.errors import ConfigError
 from jevfilter.judges.base import Judge
+from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
+from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
+
+FORMS = "local[:MODEL], vllm:URL, vllm:MODEL, torch:MODEL or jev[:URL]"
+
+
+class _Named(Protocol):
+    def from_name(self, name: str) -> Judge: ...
+
+
+_KINDS: dict[str, _Named] = {
+    "local": LocalJudge,
+    "vllm": VllmJudge,
+    "torch": TorchJudge,
+    "jev": JevJudge,
+}
 
 
 def resolve_judge(judge: Judge | str | None = None) -> Judge:
@@ -20,9 +37,8 @@ def resolve_judge(judge: Judge | str | None = None) -> Judge:
         raise ConfigError(f"a judge is a string or a Judge, not a {type(judge).__name__}")
     # Only the kind is ever quoted. The rest of a URL may hold a password.
     kind = re.split(r"[^\w+-]", judge, maxsplit=1)[0]
-    if kind == "local":
-        return LocalJudge.from_name(judge)
-    raise ConfigError(
-        f"there is no judge of the kind {kind!r}. "
-        "Use 'local', or 'local:MODEL' with a Hugging Face model or a folder."
-    )
+    if kind in _KINDS and judge[len(kind) : len(kind) + 1] in {"", ":", "?"}:
+        return _KINDS[kind].from_name(judge)
+    if kind in {"http", "https"}:
+        raise ConfigError("say what the server speaks: put vllm: or jev: before its URL.")
+    raise ConfigError(f"there is no judge of the kind {kind!r}. Use {FORMS}.")

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tokenizers import Tokenizer
+
+from jevfilter._text import without_surrogates
 
 Ids = tuple[int, ...]
 
 # Long texts are tokenised in chunks, which bounds memory and lets other threads run between them.
 _CHUNK_CHARACTERS = 20_000
 _REMEMBERED_CHARACTERS = 1000
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
 
 
@@ -55,7 +55,7 @@ class PlainTokenizer:
 
     def encode(self, text: str) -> Tokens:
         tokens = Tokens()
-        for base, chunk in _chunks(_SURROGATE.sub("\ufffd", text)):
+        for base, chunk in _chunks(without_surrogates(text)):
             encoding = self._tokenizer.encode(chunk, add_special_tokens=False)
             offsets = [(base + start, base + end) for start, end in encoding.offsets]
             if self._control.isdisjoint(encoding.ids) and self._unknown.isdisjoint(encoding.ids):
@@ -82,6 +82,20 @@ class PlainTokenizer:
     def template(self, text: str, *, wrapped: bool = False) -> Ids:
         """Tokenise our own text, control tokens included. Never pass a user's text."""
         return tuple(self._tokenizer.encode(text, add_special_tokens=wrapped).ids)
+
+    def token(self, text: str) -> int | None:
+        """The id of a control token, if the vocabulary has it."""
+        number: int | None = self._tokenizer.token_to_id(text)
+        return number
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def __len__(self) -> int:
+        return int(self._tokenizer.get_vocab_size())
+
+    def is_unknown(self, number: int) -> bool:
+        return number in self._unknown
 
     def is_blank(self, number: int) -> bool:
         """Whether a token says nothing: white space, or the unknown token."""

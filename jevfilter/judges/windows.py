@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import bisect
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jevfilter._text import sentences
 from jevfilter.answers import Answer, NotJudged, Outcome, Span
-from jevfilter.questions import Question
+from jevfilter.questions import Question, Request
+
+MIN_WINDOW_TOKENS = 64
+"""A question that leaves less room than this for a longer text is refused."""
 
 _SHORTEST_SENTENCE = 5  # tokens
+_WORD = re.compile(r"[!-~]{1,12}|\S{1,3}")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,13 @@ def cut(text: str, offsets: Sequence[tuple[int, int]], size: int) -> list[Window
         if last == count:
             return windows
         first = break_before(last - size // 8, size // 8)
+
+
+def cut_by_words(request: Request, most: int) -> list[Span]:
+    """Cut a request's text for a model whose tokenizer is unknown."""
+    size = min(most, *(q.window_tokens or most for q in request.questions.values()))
+    words = [match.span() for match in _WORD.finditer(request.text)]
+    return [window.span for window in cut(request.text, words, size)]
 
 
 def sentences_in(text: str, offsets: Sequence[tuple[int, int]], window: Window) -> list[Window]:
@@ -89,12 +101,8 @@ def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcom
         doubt = math.sqrt(len(answers))
         shares = answers[best].probabilities.items()
         probabilities = _normalised({k: p / doubt if k in watch else p for k, p in shares})
-    return Answer(
-        probabilities=probabilities,
-        span=spans[best],
-        windows=len(answers),
-        off_label=answers[best].off_label,
-    )
+    combined = {"probabilities": probabilities, "span": spans[best], "windows": len(answers)}
+    return answers[best].model_copy(update=combined)
 
 
 def _average(answers: Sequence[Answer], weights: Sequence[float]) -> dict[str, float]:

@@ -9,16 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter.answers import NotJudged, Outcome
+from jevfilter.answers import NotJudged, Outcome, strayed
 from jevfilter.errors import NotJudgedError
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
 from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader, answer_from, spoken
 from jevfilter.judges.tokens import Ids, PlainTokenizer
 from jevfilter.questions import Choice, Question, YesNo
-
-MIN_LABEL_MASS = 0.01
-"""With less than this on the labels, the model was saying something else."""
 
 
 class LabelTree:
@@ -93,10 +90,7 @@ class LanguageModel(Reader):
 
         def interpret(results: Sequence[Numbers]) -> Outcome:
             mass = float(np.exp(results[0]).sum())
-            if mass < MIN_LABEL_MASS:
-                message = f"only {mass:.2%} of the model's probability is on the labels"
-                return NotJudged(cause="off_label", message=message)
-            return answer_from(question, results[0], off_label=max(0.0, 1 - mass))
+            return strayed(mass) or answer_from(question, results[0], off_label=max(0.0, 1 - mass))
 
         # A decoder-only model reads the labels in the same window as the prompt.
         reply = max(map(len, tree.nodes)) * self._is_decoder

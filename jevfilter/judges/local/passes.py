@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING
 from jevfilter.answers import Answer, NotJudged, Outcome
 from jevfilter.errors import NotJudgedError
 from jevfilter.judges.base import explain
-from jevfilter.judges.windows import Window, combine, cut, sentences_in
+from jevfilter.judges.windows import MIN_WINDOW_TOKENS, Window, combine, cut, sentences_in
 from jevfilter.questions import Question, Request, YesNo
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader
     from jevfilter.judges.tokens import Tokens
-
-MIN_WINDOW_TOKENS = 64
 
 SECOND_LOOK = 8
 """One window in this many, and at most this many, are read again sentence by sentence."""
@@ -62,7 +60,6 @@ class Layout:
         self._request = request
         self._tokens: dict[Reader, Tokens] = {}
         self._windows: dict[tuple[Reader, int], list[Window]] = {}
-        self._results: dict[Pass, Numbers | NotJudged] = {}
         self._readings: dict[str, _Reading] = {}
         self._refused: dict[str, Outcome] = {}
         for name, question in request.questions.items():
@@ -76,8 +73,6 @@ class Layout:
         return list(dict.fromkeys(needed))
 
     def run(self, step: Pass) -> Numbers | NotJudged:
-        if step in self._results:
-            return self._results[step]
         try:
             ids = self._tokens[step.reader].ids[step.first : step.last]
             return step.reader.run(step.probe, ids)
@@ -85,7 +80,6 @@ class Layout:
             return explain(error)
 
     def record(self, results: Mapping[Pass, Numbers | NotJudged]) -> None:
-        self._results |= results
         for reading in self._readings.values():
             is_first_look = not reading.outcomes
             reading.outcomes += [

@@ -1,0 +1,70 @@
+"""Runs `filter`, `moderate` or `ask` over a file's rows."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import logging
+import os
+import sys
+from contextlib import closing
+
+from jevfilter.cli.jobs import Job
+from jevfilter.cli.pipeline import results
+from jevfilter.cli.progress import Progress
+from jevfilter.cli.reading.detect import read_rows
+from jevfilter.cli.status_codes import BAD_USAGE, INTERRUPTED, NOT_JUDGED, OK, PIPE_CLOSED
+from jevfilter.cli.writing import CsvWriter, JsonLinesWriter, Writer
+from jevfilter.errors import JevFilterError, NotJudgedError
+
+
+def run(args: argparse.Namespace) -> int:
+    progress = Progress(redraw=sys.stderr.isatty() and not sys.stdout.isatty())
+    logger = logging.getLogger("jevfilter")
+    logger.addHandler(progress)
+    logger.setLevel(logging.INFO)
+    try:
+        _stream(args, progress)
+    except JevFilterError as error:
+        progress.say(f"jevfilter: {error}")
+        return NOT_JUDGED if isinstance(error, NotJudgedError) else BAD_USAGE
+    except KeyboardInterrupt:
+        progress.say(f"Interrupted after {progress.summary()}")
+        return INTERRUPTED
+    except OSError as error:
+        # Python flushes standard output at exit, which would fail a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
+        progress.say(f"jevfilter: cannot write the output: {error.strerror}.")
+        return BAD_USAGE
+    finally:
+        logger.removeHandler(progress)
+    progress.say(progress.summary())
+    return NOT_JUDGED if progress.unjudged else OK
+
+
+def _stream(args: argparse.Namespace, progress: Progress) -> None:
+    job: Job = args.job(args)
+    writer = _writer(args.format or ("table" if sys.stdout.isatty() else "jsonl"), job)
+    with closing(results(job, read_rows(args.file, job.columns, args.encoding))) as stream:
+        for result in stream:
+            writer.write(result)
+            progress.count(result)
+    writer.close()
+
+
+def _writer(output_format: str, job: Job) -> Writer:
+    out = sys.stdout
+    if output_format == "table":
+        from jevfilter.cli.table import TableWriter  # rich is slow to import
+
+        if isinstance(out, io.TextIOWrapper):
+            out.reconfigure(errors="replace")
+        return TableWriter(out, job.text_column, job.heading_column)
+    if isinstance(out, io.TextIOWrapper):
+        # Whatever the locale. Only a lone surrogate needs the escape, which is also JSON's.
+        out.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    if output_format == "csv":
+        return CsvWriter(out, job.flatten, job.columns)
+    return JsonLinesWriter(out)

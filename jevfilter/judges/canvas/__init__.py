@@ -1,0 +1,1 @@
+"""Judges that read label probabilities off a canvas, or off the next token."""
