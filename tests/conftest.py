@@ -96,10 +96,15 @@ def vllm_environment():
 
 
 @pytest.fixture(scope="session")
-def vllm(vllm_environment, tiny, tmp_path_factory):
-    """`vllm serve` with the tiny checkpoint."""
+def vllm_starting(vllm_environment, tiny, tmp_path_factory):
     flags = ["--diffusion-config", '{"canvas_length":64}', "--language-model-only"]
     flags += ["--scheduling-policy", "priority"]
     flags += ["--override-generation-config", '{"top_p":0.5}']  # A default that masks labels.
     with real_vllm.serve(tiny, tmp_path_factory.mktemp("vllm"), *flags) as server:
-        yield server.wait()
+        yield server
+
+
+@pytest.fixture
+def vllm(vllm_starting):
+    """`vllm serve` with the tiny checkpoint."""
+    return vllm_starting.wait()

@@ -35,6 +35,11 @@ _MAX_QUESTIONS = 64
 _CALLS_AT_ONCE = 4  # For one request.
 _TOO_LONG = re.compile("max_tokens_exceeded|max_model_len|maximum context length")
 
+_TRIAL = Request(  # Two questions, because vLLM reads a lone one without `joint`.
+    text="The sky is blue.",
+    questions={"blue": YesNo(text="Is the sky blue?"), "red": YesNo(text="Is the sky red?")},
+)
+
 
 class _Options(Model):
     model: str | None = None
@@ -104,8 +109,7 @@ class JevJudge(StartingJudge):
         card = _vllm_card(await server.probe("/v1/models"), options.model)
         asked = options.model or str(card.get("id", "jev-latest"))
         session = _JevSession(server, options, asked, is_vllm=bool(card))
-        trial = Request(text="The sky is blue.", questions={"q": YesNo(text="Is the sky blue?")})
-        body = session.body(trial, trial.text, [*trial.questions.values()])
+        body = session.body(_TRIAL, _TRIAL.text, [*_TRIAL.questions.values()])
         reply = await server.probe("/v1/systemone", body)
         if reply.status != 200 or not isinstance(reply.body, dict):
             fix = " To use any chat model on vLLM, name it as vllm:URL?read=next-token."

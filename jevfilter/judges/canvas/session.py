@@ -186,8 +186,6 @@ def _check_fit(served: Served, method: Method) -> None:
             f"the model's context has {served.context_length} tokens, too few for a text and its "
             f"questions. Start vLLM with a --max-model-len of at least {MIN_CONTEXT_LENGTH}."
         )
-    if len(served.tokenizer) > served.vocabulary_size:
-        raise ConfigError(f"the tokenizer has more tokens than {served.model} knows.")
 
 
 def _fingerprint(served: Served, method: Method) -> str:
