@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from jevfilter.answers import Outcome
 Row = dict[str, Any]
 
 CASES = Path(__file__).parent / "cases"
+
+# For `support`, so that the benchmarks start servers as the tests do.
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 
 def load(folder: Path, name: str, part: str = "all") -> list[Row]:

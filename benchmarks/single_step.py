@@ -32,7 +32,7 @@ MAX_TEN_TO_ONE = 1.5
 MIN_GAIN_OVER_TEXT = 5
 
 WORDS = """the a our parcel driver depot van customer order refund box label morning week came left
-    arrived called waited opened paid lost late early damaged heavy red and but after to at""".split()
+    arrived called waited opened paid lost late early damaged heavy red and but after to at"""
 QUESTIONS: list[Question] = [
     YesNo(text="Is the parcel damaged?"),
     Choice(text="What colour is the parcel?", options=("red", "green", "blue", "yellow")),
@@ -70,7 +70,7 @@ class Bench:
         return ways | {"generated text": self._generate}
 
     def request(self, count: int) -> Request:
-        words = [str(random.randrange(10**6)), *random.choices(WORDS, k=TEXT_TOKENS)]
+        words = [str(random.randrange(10**6)), *random.choices(WORDS.split(), k=TEXT_TOKENS)]
         tokenizer = self.served.tokenizer
         text = tokenizer.decode(tokenizer.ids(" ".join(words))[:TEXT_TOKENS])
         return Request(text=text, questions={str(n): q for n, q in enumerate(QUESTIONS[:count])})
@@ -175,9 +175,11 @@ async def run(args: argparse.Namespace) -> None:
         )
         print(
             f"\nTen questions against one (target: at most {MAX_TEN_TO_ONE}): "
-            f"{ten['median'] / one['median']:.2f} in latency, {one['rate'] / ten['rate']:.2f} under load."
+            f"{ten['median'] / one['median']:.2f} in latency, "
+            f"{one['rate'] / ten['rate']:.2f} under load."
             f"\nGenerating ten against reading them (target: at least {MIN_GAIN_OVER_TEXT}): "
-            f"{text['median'] / ten['median']:.2f} in latency, {ten['rate'] / text['rate']:.2f} under load."
+            f"{text['median'] / ten['median']:.2f} in latency, "
+            f"{ten['rate'] / text['rate']:.2f} under load."
         )
 
 

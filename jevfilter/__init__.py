@@ -17,6 +17,8 @@ from jevfilter.judges.resolve import resolve_judge
 from jevfilter.moderator import Moderator
 from jevfilter.policy import Policy
 from jevfilter.questions import Choice, Request, Score, YesNo
+from jevfilter.queue.judge import RedisJudge
+from jevfilter.queue.worker import Worker
 from jevfilter.verdicts import ModerationVerdict, PassageVerdict, RuleResult
 
 __version__ = "0.1.0"
@@ -40,6 +42,7 @@ __all__ = [
     "PassageVerdict",
     "Policy",
     "PolicyError",
+    "RedisJudge",
     "RelevanceFilter",
     "Request",
     "Response",
@@ -48,6 +51,7 @@ __all__ = [
     "Span",
     "TorchJudge",
     "VllmJudge",
+    "Worker",
     "YesNo",
     "resolve_judge",
 ]

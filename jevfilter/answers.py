@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
@@ -113,7 +113,7 @@ def strayed(label_mass: float) -> NotJudged | None:
 class Response(Model):
     """One outcome for each question of a request, under the same names."""
 
-    answers: Mapping[str, Outcome]
+    answers: Mapping[str, Annotated[Outcome, Field(union_mode="left_to_right")]]
 
     fingerprint: str
     """Identifies everything on the judge's side that shapes these numbers."""

@@ -20,7 +20,7 @@ from jevfilter.errors import ConfigError
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import FilterPolicy, Policy
-from jevfilter.questions import Request
+from jevfilter.questions import Lane, Request
 from jevfilter.verdicts import PassageVerdict, RuleResult
 
 HISTORY_CHARACTERS = 400
@@ -127,6 +127,7 @@ class RelevanceFilter:
         *,
         history: Sequence[str] = (),
         tenant: str = "default",
+        lane: Lane = "interactive",
     ) -> FilterResult:
         """Judge each passage, and decide which stay.
 
@@ -159,6 +160,7 @@ class RelevanceFilter:
                     context=self._context(passage),
                     questions=questions,
                     tenant=tenant,
+                    lane=lane,
                     timeout=self._timeout,
                 )
                 response = await self.judge.aask(request)
@@ -171,8 +173,17 @@ class RelevanceFilter:
 
         # Longest first, so that no long passage is left running alone at the end.
         order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
-        assessed = await in_order(lambda index: assess(items[index]), order, info.capacity)
-        candidates = [candidate for _, candidate in sorted(zip(order, assessed, strict=True))]
+        assessed: dict[int, Candidate] = {}
+        for _ in range(2):
+            found = await in_order(lambda index: assess(items[index]), order, info.capacity)
+            assessed.update(zip(order, found, strict=True))
+            origins = {n: c.fingerprint for n, c in assessed.items() if _has_score(c)}
+            if len(set(origins.values())) <= 1:
+                break
+            # The model was replaced midway, and two models' numbers must not be ranked together.
+            info = await self.judge.adescribe()
+            order = [n for n, origin in origins.items() if origin != info.fingerprint]
+        candidates = [assessed[index] for index in range(len(items))]
         verdicts, kept = decide_passages(self.policy, candidates)
         return FilterResult(
             passages=tuple(items),
@@ -188,14 +199,19 @@ class RelevanceFilter:
         *,
         history: Sequence[str] = (),
         tenant: str = "default",
+        lane: Lane = "interactive",
     ) -> FilterResult:
         """The sync form of `afilter`."""
         items = listed(passages, "passages")  # A lazy iterable runs on the caller's thread.
-        return _sync.run(self.afilter(query, items, history=history, tenant=tenant))
+        return _sync.run(self.afilter(query, items, history=history, tenant=tenant, lane=lane))
 
     def _context(self, passage: Passage) -> str:
         shown = ((key, passage.metadata.get(key)) for key in self._metadata_keys)
         return "\n".join(f"{key}: {value}" for key, value in shown if value is not None)
+
+
+def _has_score(candidate: Candidate) -> bool:
+    return any(result.confidence is not None for result in candidate.results.values())
 
 
 def decide_passages(

@@ -14,7 +14,7 @@ from jevfilter.answers import NotJudged, Outcome
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import ModerationRule, Policy
-from jevfilter.questions import Question, Request
+from jevfilter.questions import Lane, Question, Request
 from jevfilter.verdicts import ModerationVerdict, RuleResult
 
 Action = Literal["allow", "review", "block"]
@@ -55,6 +55,7 @@ class Moderator:
         context: str = "",
         sources: Sequence[str] | None = None,
         tenant: str = "default",
+        lane: Lane = "interactive",
     ) -> ModerationVerdict:
         """Judge one text.
 
@@ -73,6 +74,7 @@ class Moderator:
                 context=context,
                 questions=questions,
                 tenant=tenant,
+                lane=lane,
                 timeout=self._timeout,
             )
             response = await self.judge.aask(request)
@@ -92,12 +94,14 @@ class Moderator:
         return decide_text(self.policy, outcomes, fingerprint)
 
     async def amoderate_many(
-        self, texts: Iterable[str], *, tenant: str = "default"
+        self, texts: Iterable[str], *, tenant: str = "default", lane: Lane = "interactive"
     ) -> list[ModerationVerdict]:
         """Judge texts concurrently, and return their verdicts in the same order."""
         capacity = (await self.judge.adescribe()).capacity
         return await in_order(
-            lambda text: self.amoderate(text, tenant=tenant), listed(texts, "texts"), capacity
+            lambda text: self.amoderate(text, tenant=tenant, lane=lane),
+            listed(texts, "texts"),
+            capacity,
         )
 
     def moderate(
@@ -107,15 +111,18 @@ class Moderator:
         context: str = "",
         sources: Sequence[str] | None = None,
         tenant: str = "default",
+        lane: Lane = "interactive",
     ) -> ModerationVerdict:
         """The sync form of `amoderate`."""
-        return _sync.run(self.amoderate(text, context=context, sources=sources, tenant=tenant))
+        return _sync.run(
+            self.amoderate(text, context=context, sources=sources, tenant=tenant, lane=lane)
+        )
 
     def moderate_many(
-        self, texts: Iterable[str], *, tenant: str = "default"
+        self, texts: Iterable[str], *, tenant: str = "default", lane: Lane = "interactive"
     ) -> list[ModerationVerdict]:
         """The sync form of `amoderate_many`."""
-        return _sync.run(self.amoderate_many(listed(texts, "texts"), tenant=tenant))
+        return _sync.run(self.amoderate_many(listed(texts, "texts"), tenant=tenant, lane=lane))
 
 
 async def _worst_claim(

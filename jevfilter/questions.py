@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from jevfilter._model import Model
 
 Combine = Literal["any", "max", "mean"]
+Lane = Literal["interactive", "bulk"]
 
 
 class _Question(Model):
@@ -128,7 +129,7 @@ class Request(Model):
     tenant: str = "default"
     """Whose request this is, for judges that several parties share."""
 
-    lane: Literal["interactive", "bulk"] = "interactive"
+    lane: Lane = "interactive"
     """Whether somebody is waiting, for judges that several parties share."""
 
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)

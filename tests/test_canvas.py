@@ -146,7 +146,8 @@ def test_all_three_kinds_share_one_canvas(smol):
     assert smol.tokenizer.decode(read.prompt) == (
         "<bos><|turn>user\nIt came.\n\n"
         "Question 1: Was it late?\nyes\nno\nAnswer with yes or no only.\n\n"
-        "Question 2: About?\nA: tax - money\nB: post\nAnswer with the letter of one option only.\n\n"
+        "Question 2: About?\nA: tax - money\nB: post\n"
+        "Answer with the letter of one option only.\n\n"
         "Question 3: Mood?\n0: bad\n1: good\nAnswer with the number of one level only.\n\n"
         'Reply with one line per question, in order, formatted as "number: answer".'
         "<turn|>\n<|turn>model\n<|channel>thought\n<channel|>"
@@ -218,7 +219,7 @@ def test_labels_of_several_tokens_are_refused(smol):
 
 def test_a_tokenizer_that_breaks_the_one_token_rule_is_refused_at_once(tmp_path):
     t5 = Model(Checkpoint("google/flan-t5-small").tokenizer_file(), tmp_path)  # " 0" is two tokens
-    with pytest.raises(ConfigError, match="exactly one token.*joint=false"):
+    with pytest.raises(ConfigError, match=r"exactly one token.*joint=false"):
         t5.compiler()
 
 

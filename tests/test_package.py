@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-HEAVY = "aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxruntime tokenizers torch"
+HEAVY = """aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxruntime opentelemetry
+    prometheus_client redis tokenizers torch"""
 PUBLIC = {
     "jevfilter": """Answer Choice ConfigError FilterResult JevFilterError JevJudge Judge JudgeInfo
         LocalJudge MissingExtraError ModerationVerdict Moderator NotJudged NotJudgedError Passage
-        PassageVerdict Policy PolicyError RelevanceFilter Request Response RuleResult Score Span
-        TorchJudge VllmJudge YesNo resolve_judge""",
+        PassageVerdict Policy PolicyError RedisJudge RelevanceFilter Request Response RuleResult
+        Score Span TorchJudge VllmJudge Worker YesNo resolve_judge""",
     "jevfilter.testing": "ScriptedJudge",
     "langchain_jevfilter": """ContentFlaggedError DecisionModelJudge JevFilterCompressor
         JevFilterDecisionModel JevFilterModeration JevFilterRetriever""",

@@ -2,10 +2,10 @@
 
 import random
 
-import parcels
 import pytest
 import torch
 
+import parcels
 from jevfilter import ConfigError, Request, TorchJudge
 from jevfilter.cli.main import main
 
@@ -28,7 +28,7 @@ def test_another_kind_of_model_is_sent_to_the_local_judge():
 
 
 def test_a_device_that_is_not_there_is_an_error(tiny):
-    with pytest.raises(ConfigError, match="CUDA|could not load"):
+    with pytest.raises(ConfigError, match=r"CUDA|could not load"):
         TorchJudge(tiny, device="cuda:99").describe()
 
 

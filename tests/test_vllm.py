@@ -9,11 +9,11 @@ import subprocess
 import sys
 from urllib.parse import urlencode
 
-import parcels
 import pytest
 import torch
 import transformers
 
+import parcels
 from jevfilter import (
     Choice,
     ConfigError,
@@ -369,7 +369,7 @@ def test_an_ordinary_model_behind_a_diffusion_url_gets_a_200_and_is_never_a_scor
     (row,) = contract_read(chat, read, temperature=0)
     assert all(math.isfinite(row[f"token_id:{token}"]) for token in read.label_ids)
 
-    with pytest.raises(ConfigError, match="ordinary model.*read=next-token"):
+    with pytest.raises(ConfigError, match=r"ordinary model.*read=next-token"):
         VllmJudge(chat.url).ask(Request(text=NOTE, questions=THREE))
 
     # Swapped in after the start, under the same name and fingerprint:

@@ -11,13 +11,14 @@ from jevfilter import __version__
 from jevfilter._arguments import checked_timeout
 from jevfilter._policy_file import BUILT_IN
 from jevfilter._problems import describe
-from jevfilter.cli import doctor, rows_command
+from jevfilter.cli import doctor, rows_command, status, worker
 from jevfilter.cli.jobs import AskJob, FilterJob, Job, ModerateJob
 from jevfilter.errors import ConfigError
 from jevfilter.filter import RelevanceFilter
 from jevfilter.judges.resolve import FORMS, resolve_judge
 from jevfilter.moderator import Moderator
 from jevfilter.questions import Choice, Question, Score, YesNo
+from jevfilter.queue.address import DEFAULT_URL
 
 _EXIT_STATUS = (
     "Exit status: 0 when every row was judged, 2 for bad usage or an unreadable file, "
@@ -35,10 +36,13 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jevfilter {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, summary: str, text_column: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(
-            name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False
+    def bare(name: str, summary: str, epilog: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
+
+    def command(name: str, summary: str, text_column: str) -> argparse.ArgumentParser:
+        sub = bare(name, summary, _EXIT_STATUS)
         _add_common(sub, text_column)
         sub.set_defaults(run=rows_command.run)
         return sub
@@ -72,12 +76,23 @@ def build_parser() -> argparse.ArgumentParser:
 
     summary = "check a judge with questions whose answers are known"
     epilog = "Exit status: 0 when it works, 1 when a check failed, 2 when it is wrongly set up."
-    sub = commands.add_parser(
-        "doctor", help=summary, description=summary, epilog=epilog, allow_abbrev=False
-    )
+    sub = bare("doctor", summary, epilog)
     _add_judge(sub)
     sub.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
     sub.set_defaults(run=doctor.run)
+
+    epilog = "Exit status: 0 after SIGTERM or Ctrl-C, 2 when it is wrongly set up."
+    sub = bare("worker", "serve a judge to every client of a Redis", epilog)
+    _add_judge(sub)
+    _add_redis(sub, "the name that clients pick these workers by (default: default)")
+    worker.add_flags(sub)
+    sub.set_defaults(run=worker.run)
+
+    epilog = "Exit status: 0 when every model has a ready worker, 1 when not, 2 for bad usage."
+    sub = bare("status", "show the workers and queues on a Redis", epilog)
+    _add_redis(sub, "show only this one")
+    sub.add_argument("--format", choices=["text", "json"], default="text")
+    sub.set_defaults(run=status.run)
     return parser
 
 
@@ -93,6 +108,13 @@ def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
 
 def _add_judge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--judge", help=f"{FORMS} (default: $JEVFILTER_JUDGE, or else local)")
+
+
+def _add_redis(parser: argparse.ArgumentParser, model_help: str) -> None:
+    parser.add_argument(
+        "--redis", metavar="URL", help=f"default: $JEVFILTER_REDIS, or {DEFAULT_URL}"
+    )
+    parser.add_argument("--model", metavar="NAME", help=model_help)
 
 
 def _add_policy(parser: argparse.ArgumentParser, default: str) -> None:

@@ -110,7 +110,9 @@ class FilterJob(Job):
 
     async def report(self, inputs: list[Any]) -> list[Report]:
         query, history = inputs[0][0]
-        result = await self._filter.afilter(query, [p for _, p in inputs], history=history)
+        result = await self._filter.afilter(
+            query, [p for _, p in inputs], history=history, lane="bulk"
+        )
         return [verdict.summary() for verdict in result.verdicts]
 
     def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
@@ -136,7 +138,7 @@ class ModerateJob(Job):
 
     async def report(self, inputs: list[Any]) -> list[Report]:
         return [
-            (await self._moderator.amoderate(text, sources=sources)).summary()
+            (await self._moderator.amoderate(text, sources=sources, lane="bulk")).summary()
             for text, sources in inputs
         ]
 

@@ -14,7 +14,7 @@ from jevfilter import _sync
 from jevfilter._concurrency import as_ready, in_order
 from jevfilter._model import Model
 from jevfilter.answers import Answer, NotJudged, Outcome, Response
-from jevfilter.errors import ConfigError, MissingExtraError, NotJudgedError
+from jevfilter.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
 from jevfilter.questions import Question, Request
 
 logger = logging.getLogger("jevfilter")
@@ -145,16 +145,15 @@ def explain(error: Exception) -> NotJudged:
 
 
 def _check_limits(request: Request, info: JudgeInfo) -> None:
-    questions = request.questions.values()
-    sizes = (
-        ("text", "characters", len(request.text) + len(request.context), info.max_characters),
-        ("question", "characters", max(len(q.text) for q in questions), info.max_characters),
-        ("question", "labels", max(len(q.labels) for q in questions), info.max_labels),
-    )
-    for what, unit, size, limit in sizes:
-        if size > limit:
-            message = f"the {what} has {size:,} {unit}, over the limit of {limit:,}"
-            raise NotJudgedError(NotJudged(cause="too_long", message=message))
+    _check_size("text", "characters", len(request.text) + len(request.context), info.max_characters)
+    for question in request.questions.values():
+        _check_size("question", "characters", len(question.text), info.max_characters)
+        _check_size("question", "labels", len(question.labels), info.max_labels)
+
+
+def _check_size(what: str, unit: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise not_judged("too_long", f"the {what} has {size:,} {unit}, over the limit of {limit:,}")
 
 
 def _checked(question: Question, outcome: object) -> Outcome:

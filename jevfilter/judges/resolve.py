@@ -11,8 +11,10 @@ from jevfilter.judges.base import Judge
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
 from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
+from jevfilter.queue.address import SCHEMES
+from jevfilter.queue.judge import RedisJudge
 
-FORMS = "local[:MODEL], vllm:URL, vllm:MODEL, torch:MODEL or jev[:URL]"
+FORMS = "local[:MODEL], redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL or jev[:URL]"
 
 
 class _Named(Protocol):
@@ -24,6 +26,7 @@ _KINDS: dict[str, _Named] = {
     "vllm": VllmJudge,
     "torch": TorchJudge,
     "jev": JevJudge,
+    **dict.fromkeys(SCHEMES, RedisJudge),
 }
 
 

@@ -26,6 +26,12 @@ def wait_for(condition, seconds=30, what="the condition"):
     return value
 
 
+def program(folder, name):
+    """The path of a program that scripts/install-servers brings, or `None`."""
+    path = ROOT / "build" / "servers" / folder / "bin" / name
+    return path if path.exists() else None
+
+
 @contextlib.contextmanager
 def running(command, log, **options):
     """Run a command for the length of a block, and then kill it with all its children."""

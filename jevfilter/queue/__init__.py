@@ -1,0 +1,1 @@
+"""The Redis queue: a judge that asks, and a worker that answers."""

@@ -1,0 +1,222 @@
+"""The worker's loop: end what is done, take what fits, and sleep until either changes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import socket
+import time
+import uuid
+from typing import Literal
+
+from jevfilter.errors import ConfigError, JevFilterError
+from jevfilter.judges.base import Judge
+from jevfilter.questions import Lane
+from jevfilter.queue import cache, memory
+from jevfilter.queue.claims import Claim, Claims
+from jevfilter.queue.flights import Flights
+from jevfilter.queue.health import Health
+from jevfilter.queue.messages import BEAT_SECONDS, Card, pool_key
+from jevfilter.queue.metrics import Metrics
+from jevfilter.queue.settings import MB, Settings
+from jevfilter.queue.slots import MAX_AT_ONCE, NOTHING, Slots
+from jevfilter.queue.store import Store
+
+logger = logging.getLogger("jevfilter")
+
+_RETRY_SECONDS = 0.2
+_LINGER_SECONDS = 0.1
+
+_SETTLE_SECONDS = 4 * BEAT_SECONDS
+"""After an outage every lease has run out. Others get this long to renew theirs."""
+
+
+class WorkerLoop:
+    def __init__(self, judge: Judge, settings: Settings) -> None:
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+        self.store = Store(settings.address)
+        self.metrics = Metrics()
+        self._judge = judge
+        self._settings = settings
+        self._started = time.time()
+        self._claims = Claims(self.store, self.name, settings.lease)
+        self._wake = asyncio.Event()
+        self._health = Health(judge, self._changed)
+        self._slots = Slots(1, settings.bulk_share)
+        self._cache = cache.Cache(
+            Store(settings.cache_address, cache.CALL_SECONDS),
+            round(settings.cache_mb * MB),
+            settings.cache_seconds,
+        )
+        self._flights = Flights(
+            judge,
+            settings.address.key,
+            health=self._health,
+            cache=self._cache,
+            slots=self._slots,
+            metrics=self.metrics,
+            on_end=self._ended,
+        )
+        self._linger: asyncio.TimerHandle | None = None
+        self._pool = ""
+        self._next_beat = 0.0
+        self._stop_by = math.inf
+        self._connected_since: float | None = None
+        self._has_connected = False
+        self._trouble = ""
+
+    @property
+    def state(self) -> Literal["starting", "ready", "down", "draining"]:
+        if self._stop_by < math.inf:
+            return "draining"
+        if not self._health.has_started:
+            return "starting"
+        return "ready" if self._health.is_up else "down"
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state == "ready" and self._connected_since is not None
+
+    def card(self) -> Card:
+        settings = self._settings
+        return Card(
+            name=self.name,
+            state=self.state,
+            judge=self._judge.name,
+            started=self._started,
+            info=self._health.info.model_copy(update={"capacity": self._slots.capacity}),
+            queue_bytes=round(settings.queue_mb * MB),
+            quota_bytes=round(settings.quota_mb * MB),
+            quotas={tenant: round(mb * MB) for tenant, mb in settings.quotas.items()},
+            running=len(self._flights.held),
+            cache_hits=self._cache.hits,
+            cache_misses=self._cache.misses,
+        )
+
+    def stop(self) -> None:
+        """Take no more, and finish what is held. Called again, it hands that back at once."""
+        is_first = self._stop_by == math.inf
+        self._stop_by = time.monotonic() + self._settings.drain * is_first
+        logger.info("Draining", extra={"items": len(self._flights.held)})
+        self._changed()
+
+    async def run(self) -> None:
+        helpers = [
+            asyncio.create_task(job)
+            for job in (self._health.watch(self._settings.warm_up), self._listen(), self._tick())
+        ]
+        try:
+            while not self._is_done():
+                for helper in helpers:
+                    if helper.done():
+                        helper.result()
+                self._wake.clear()
+                try:
+                    await self._step()
+                except JevFilterError as error:
+                    await self._lost_redis(error)
+                else:
+                    if not self._is_done():
+                        await self._wake.wait()
+        finally:
+            for helper in helpers:
+                helper.cancel()
+            await asyncio.gather(*helpers, return_exceptions=True)
+            await self._leave()
+
+    async def _step(self) -> None:
+        flights = self._flights
+        if self.state == "down":
+            flights.hand_back()
+        if time.monotonic() >= self._next_beat:
+            await self._beat()
+        if self._linger:
+            self._linger.cancel()
+            self._linger = None
+        endings = flights.endings[:MAX_AT_ONCE]
+        offer = self._slots.offer() if self.state == "ready" and not flights.suspect else NOTHING
+        claims: list[Claim] = []
+        if endings or offer.room:
+            claims, expired, has_more = await self._claims.exchange(endings, self._pool, offer)
+            del flights.endings[: len(endings)]
+            self.metrics.expired_waiting(expired)
+            if has_more or flights.endings or len(claims) == MAX_AT_ONCE:
+                self._wake.set()
+        await flights.admit(claims)
+
+    async def _beat(self) -> None:
+        now, flights = time.monotonic(), self._flights
+        self._next_beat = now + BEAT_SECONDS
+        flights.expire()
+        may_sweep = self.is_ready and now - (self._connected_since or now) >= _SETTLE_SECONDS
+        sweep = self._pool if may_sweep else ""
+        flights.drop(await self._claims.beat(self.card(), list(flights.held), sweep))
+        await self._claims.announce()
+        if self._connected_since is None:
+            await self._connected()
+
+    async def _connected(self) -> None:
+        self._cache.max_bytes = await memory.check(self.store, self._cache.store, self._settings)
+        self._connected_since, self._has_connected, self._trouble = time.monotonic(), True, ""
+        logger.info("Connected", extra={"redis": self.store.address.name(), "worker": self.name})
+
+    async def _lost_redis(self, error: JevFilterError) -> None:
+        if isinstance(error, ConfigError) and not self._has_connected:
+            raise error
+        if str(error) != self._trouble:
+            logger.warning("Waiting for Redis", extra={"reason": str(error)})
+        self._connected_since, self._next_beat, self._trouble = None, 0, str(error)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+    def _ended(self, lane: Lane) -> None:
+        if not self._slots.can_wait(lane):
+            self._wake.set()
+        elif not self._linger:
+            self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._wake.set)
+
+    def _changed(self) -> None:
+        if self._health.is_up:
+            info = self._health.info
+            self._pool = pool_key(self.store.address.key, info.fingerprint)
+            self._slots.capacity = self._settings.concurrency or info.capacity
+        self._next_beat = 0
+        self._wake.set()
+
+    async def _listen(self) -> None:
+        """Wake the loop when work arrives. Should this miss any, the next beat finds it."""
+        position = b"0"
+        while True:
+            try:
+                rings = await self.store.read(f"{self._pool}:wake", position, BEAT_SECONDS)
+            except JevFilterError:
+                position = b"0"
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            if rings:
+                position = rings[-1][0]
+                self._wake.set()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(max(self._next_beat - time.monotonic(), BEAT_SECONDS / 5))
+            self._wake.set()
+
+    def _is_done(self) -> bool:
+        is_empty = not (self._flights.held or self._flights.endings)
+        return self.state == "draining" and (is_empty or time.monotonic() >= self._stop_by)
+
+    async def _leave(self) -> None:
+        self._flights.hand_back()
+        endings = self._flights.endings
+        with contextlib.suppress(JevFilterError):  # Then the lease runs out, to the same effect.
+            for start in range(0, len(endings), MAX_AT_ONCE):
+                batch = endings[start : start + MAX_AT_ONCE]
+                await self._claims.exchange(batch, self._pool, NOTHING)
+            await self._claims.leave(self._pool)
+            await self._cache.get([])
+        await self.store.aclose()
+        await self._cache.store.aclose()
+        logger.info("Stopped")

@@ -1,0 +1,39 @@
+"""Checks Redis's memory settings against what a worker will ask of it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+
+from jevfilter.errors import JevFilterError
+from jevfilter.queue.messages import LANES
+from jevfilter.queue.settings import MB, Settings
+from jevfilter.queue.store import Store
+
+logger = logging.getLogger("jevfilter")
+
+
+async def check(queue: Store, cache: Store, settings: Settings) -> int:
+    """Warn of settings that lose work, and give the bytes that the cache may have."""
+    cache_bytes = round(settings.cache_mb * MB)
+    limit, policy = await _limit(queue)
+    if limit and policy != "noeviction":
+        logger.warning(
+            "Redis may evict waiting items, which callers must then send again. "
+            "Set maxmemory-policy to noeviction",
+            extra={"policy": policy},
+        )
+    if limit and cache.address.hosts == queue.address.hosts:
+        cache_bytes = min(cache_bytes, limit // 4)
+    if limit and limit < len(LANES) * settings.queue_mb * MB:
+        logger.warning("Redis's maxmemory will refuse items before --queue-mb does")
+    return cache_bytes
+
+
+async def _limit(store: Store) -> tuple[int, str]:
+    with contextlib.suppress(JevFilterError):  # A user may not be allowed INFO.
+        lines = (await store.call("INFO", "memory")).decode().splitlines()
+        facts = dict(line.split(":", 1) for line in lines if ":" in line)
+        return int(facts.get("maxmemory", 0)), facts.get("maxmemory_policy", "noeviction")
+    logger.info("Could not check Redis's eviction policy")
+    return 0, ""

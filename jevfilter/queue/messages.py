@@ -1,0 +1,112 @@
+"""What clients and workers write to Redis. docs/architecture.md describes the keys."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeVar
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticSerializationError
+
+from jevfilter._model import Model
+from jevfilter.judges.base import JudgeInfo
+from jevfilter.questions import Lane, Request
+
+VERSION = 1
+"""Of entries, their bodies, replies and cards."""
+
+LANES: tuple[Lane, ...] = ("interactive", "bulk")
+MAX_BODY_BYTES = 8 * 2**20
+MAX_TENANT_CHARACTERS = 200
+
+ALONE_AFTER_DEATHS = 2
+"""An item that this many workers died holding is next run with nothing beside it."""
+
+BEAT_SECONDS = 0.5
+"""How often a worker renews its claims, and a waiting client checks on its items."""
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Card(Model):
+    """What a worker says of itself."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    version: int = VERSION
+    name: str
+    state: Literal["starting", "ready", "down", "draining"]
+    judge: str
+
+    started: float
+    """In seconds since 1970."""
+
+    info: JudgeInfo
+    queue_bytes: int
+    quota_bytes: int
+    quotas: Mapping[str, int] = Field(default_factory=dict)
+    running: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+
+
+def read_cards(texts: Iterable[bytes]) -> list[Card]:
+    """Leave out what cannot be read, so that a later version's workers are merely not chosen."""
+    cards = []
+    for text in texts:
+        with contextlib.suppress(ValidationError):
+            cards.append(Card.model_validate_json(text))
+    return [card for card in cards if card.version == VERSION]
+
+
+def encode(value: BaseModel, fields: set[str] | None = None) -> bytes:
+    try:
+        return value.__pydantic_serializer__.to_json(value, include=fields)
+    except PydanticSerializationError:  # A lone surrogate. Escapes could join two into a pair.
+        text = json.dumps(value.model_dump(include=fields), ensure_ascii=False)
+        return text.encode(errors="surrogatepass")
+
+
+def encode_request(request: Request) -> bytes:
+    """An entry's body: all that shapes the answer, and nothing else, since the cache hashes it."""
+    return encode(request, {"text", "context", "questions"})
+
+
+def decode(model: type[M], data: bytes) -> M | None:
+    try:
+        return model.model_validate_json(data)
+    except ValidationError:
+        try:
+            return model.model_validate(json.loads(data))  # This parser takes lone surrogates.
+        except (ValueError, RecursionError):
+            return None
+
+
+@functools.lru_cache(64)
+def pool_key(model_key: str, fingerprint: str) -> str:
+    """A pool is the workers that share a fingerprint. Each has streams of its own."""
+    return f"{model_key}:pool:{_escaped(fingerprint)}"
+
+
+@functools.lru_cache(1024)
+def stream_key(pool: str, lane: Lane, tenant: str) -> str:
+    return f"{pool}:{lane}:in:{_escaped(tenant)}"
+
+
+@functools.lru_cache(1024)
+def read_stream_key(key: bytes) -> tuple[str, Lane, str]:
+    """Give the pool's key, the lane and the tenant."""
+    pool, lane, _, tenant = key.decode(errors="replace").rsplit(":", 3)
+    try:
+        tenant = unquote(tenant, errors="surrogatepass")
+    except UnicodeDecodeError:  # No client of ours wrote this.
+        tenant = unquote(tenant)
+    return pool, "bulk" if lane == "bulk" else "interactive", tenant
+
+
+def _escaped(name: str) -> str:
+    return quote(name, safe="", errors="surrogatepass")

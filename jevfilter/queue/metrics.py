@@ -1,0 +1,82 @@
+"""A worker's Prometheus metrics. Tenants are not labels, since there may be any number of them."""
+
+from __future__ import annotations
+
+import functools
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from jevfilter.questions import Lane
+from jevfilter.queue.messages import LANES, Card
+from jevfilter.queue.status import ModelStatus
+
+_BUCKETS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._current: list[Metric] = []
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+        def by_lane(name: str, meaning: str) -> dict[Lane, Histogram]:
+            histogram = Histogram(name, meaning, ["lane"], buckets=_BUCKETS, registry=registry)
+            return {lane: histogram.labels(lane) for lane in LANES}
+
+        self._wait = by_lane("jevfilter_wait_seconds", "From entering the queue to being taken.")
+        self._judge = by_lane("jevfilter_judge_seconds", "In the judge.")
+        items = Counter("jevfilter_items", "Items taken.", ["lane", "outcome"], registry=registry)
+        self._items = functools.cache(items.labels)
+        self._expired = Counter(
+            "jevfilter_expired_waiting", "Items found too late, or unwanted.", registry=registry
+        )
+        for lane in LANES:
+            self._items(lane, "judged")
+
+    def waited(self, lane: Lane, seconds: float) -> None:
+        self._wait[lane].observe(seconds)
+
+    def judged(self, lane: Lane, seconds: float) -> None:
+        self._judge[lane].observe(seconds)
+
+    def ended(self, lane: Lane, outcome: str) -> None:
+        self._items(lane, outcome).inc()
+
+    def expired_waiting(self, count: int) -> None:
+        if count:
+            self._expired.inc(count)
+
+    def collect(self) -> list[Metric]:
+        return self._current
+
+    def render(self, card: Card, is_ready: bool, status: ModelStatus | None) -> bytes:
+        """The text for a scrape. Without Redis there is no status, and none is made up."""
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        info = gauge("jevfilter_worker_info", "What it serves.", labels=["fingerprint", "state"])
+        info.add_metric([card.info.fingerprint, card.state], 1)
+        self._current = [
+            info,
+            gauge("jevfilter_worker_ready", "1 while it takes work.", is_ready),
+            gauge("jevfilter_worker_running", "Items in hand.", card.running),
+            gauge("jevfilter_worker_capacity", "Items that keep it busy.", card.info.capacity),
+            counter("jevfilter_cache_hits", "Items found in the cache.", card.cache_hits),
+            counter("jevfilter_cache_misses", "Items not found there.", card.cache_misses),
+        ]
+        if status:
+            meaning = "Items refused at the door, for all this model's workers."
+            self._current.append(counter("jevfilter_queue_refused", meaning, status.refused))
+            for name in ("waiting", "bytes", "oldest_wait_seconds"):
+                meaning = "For all this model's workers."
+                family = gauge(f"jevfilter_queue_{name}", meaning, labels=["lane"])
+                for lane, depth in status.lanes.items():
+                    family.add_metric([lane], getattr(depth, name))
+                self._current.append(family)
+        return generate_latest(self._registry)
