@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import CASES, KeptScores, Report, Row, load
 from scipy.stats import spearmanr
 from sklearn.metrics import f1_score, roc_auc_score
 
+from common import CASES, KeptScores, Report, Row, load
 from jevfilter import (
     Answer,
     Choice,

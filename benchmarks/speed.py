@@ -18,7 +18,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from common import Report, load
-
 from jevfilter import RelevanceFilter
 from jevfilter.judges.local.models import DEFAULTS
 

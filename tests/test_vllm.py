@@ -346,6 +346,37 @@ def test_the_guides_commands_run(vllm, monkeypatch):
     assert [main(command) for command in commands] == [0, 0, 0]
 
 
+def test_the_whole_path_from_both_frameworks_through_redis_and_a_worker(vllm, queue):
+    from langchain_core.documents import Document
+    from langchain_core.embeddings import DeterministicFakeEmbedding
+    from langchain_core.vectorstores import InMemoryVectorStore
+    from llama_index.core import SummaryIndex
+    from llama_index.core.schema import TextNode
+
+    from langchain_jevfilter import JevFilterRetriever
+    from llama_index_jevfilter import JevFilterPostprocessor
+
+    colour = "The parcel is blue. It rained all morning. The parcel is late."
+    city = "The parcel is going to Oslo. Lunch is served at noon. The parcel is intact."
+    texts = [colour, city, "The van needs new tyres. The parcel is damaged."]
+    queue.command("--judge", f"vllm:{vllm.url}")
+    settings = {"judge": queue.url, "threshold": 0.5}
+    store = InMemoryVectorStore.from_documents(
+        list(map(Document, texts)), DeterministicFakeEmbedding(size=4)
+    )
+    retriever = JevFilterRetriever(retriever=store.as_retriever(), **settings)
+    nodes = SummaryIndex([TextNode(text=text) for text in texts]).as_retriever().retrieve("")
+    with vllm.recording() as reads:
+        documents = retriever.invoke(parcels.QUERIES["colour"])
+        kept = JevFilterPostprocessor(**settings).postprocess_nodes(
+            nodes, query_str=parcels.QUERIES["city"]
+        )
+    assert [document.page_content for document in documents] == [colour]
+    assert [node.text for node in kept] == [city]
+    assert len(reads) == 6
+    assert queue.client().describe().fingerprint == VllmJudge(vllm.url).describe().fingerprint
+
+
 def test_the_jev_judge_names_the_setting_when_a_window_is_too_long(vllm):
     outcome = JevJudge(vllm.url).ask(Request(text=NOTE * 40, questions=THREE)).answers["colour"]
     assert (outcome.cause, "window_words" in outcome.message) == ("too_long", True)

@@ -7,8 +7,7 @@ import contextlib
 import functools
 import hashlib
 import re
-import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -18,7 +17,8 @@ from jevfilter.queue.address import Address
 
 CALL_SECONDS = 2.0
 _SENTINEL_SECONDS = 0.5
-_REFUSED = re.compile(r"NOPERM|ACL failure|user executing the script|no permissions")
+_REFUSED = re.compile("ACL failure|user executing the script")
+_TOO_OLD = re.compile("compiling script|unknown command")
 
 Argument = bytes | str | int | float
 Entry = tuple[bytes, list[bytes]]
@@ -38,7 +38,8 @@ class Store:
         self.address = address
         self._seconds = seconds
         self._key = address.key
-        self._pack = pack_command  # redis-py's own wrapper of it takes ten times as long.
+        # redis-py's wrapper of this goes through the arguments in Python, twice.
+        self._pack: Callable[[Any], bytes] = pack_command
         self._errors = (RedisError, OSError)
         self._pool, self._sentinel = _connections(address)
 
@@ -144,19 +145,24 @@ def _translated(error: Exception, address: Address) -> JevFilterError | _Unknown
             f"{server} refused the login. Check the user and the password, in the URL or in "
             "JEVFILTER_REDIS_PASSWORD."
         )
-    if "AuthenticationError" in said:
+    # What went wrong with a sentinel comes only as text.
+    if "AuthenticationError" in str(error):
         return ConfigError(f"the sentinel at {address.place} refused `sentinel_password`.")
-    if isinstance(error.__cause__, ssl.SSLCertVerificationError) or "VERIFY_FAILED" in said:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return ConfigError(f"the certificate of {server} is not trusted. Add ssl_ca_certs=FILE.")
     if isinstance(error, exceptions.OutOfMemoryError):
         return not_judged("overloaded", f"{server} is out of memory")
+    if said.startswith("No master found"):
+        return not_judged(
+            "unavailable", f"no sentinel at {address.place} names {address.service!r}"
+        )
     if not isinstance(error, exceptions.ResponseError):
         return not_judged("unavailable", f"cannot reach {server}")
-    if _REFUSED.search(said):
+    if isinstance(error, exceptions.NoPermissionError) or _REFUSED.search(said):
         return ConfigError(f"{server} does not allow this user a command or a key: {said}")
-    if isinstance(error, exceptions.AskError) or re.search(
-        "compiling script|unknown command|DB index", said
-    ):
+    if isinstance(error, exceptions.AskError | exceptions.ClusterError) or _TOO_OLD.search(said):
         return ConfigError(f"{server} must be Redis 7.0 or Valkey, and no cluster. It said: {said}")
+    if "DB index" in said:
+        return ConfigError(f"{server} has no database {address.db}.")
     is_lasting = re.search("WRONGTYPE|user_script", said)
     return not_judged("error" if is_lasting else "unavailable", f"{server} said: {said}")
