@@ -1,4 +1,4 @@
-"""What the benchmarks share: the data and its split, kept scores, and the report."""
+"""What the benchmarks share: the data and its split, and the report."""
 
 from __future__ import annotations
 
@@ -8,12 +8,8 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from jevfilter import Answer, Judge, JudgeInfo, Request
-from jevfilter.answers import Outcome
 
 Row = dict[str, Any]
 
@@ -32,34 +28,6 @@ def load(folder: Path, name: str, part: str = "all") -> list[Row]:
 def _part_of(row: Row) -> str:
     digest = hashlib.sha256(str(row.get("query_id") or row["id"]).encode()).digest()
     return row.get("split") or ("held-out" if digest[0] % 3 else "tuning")
-
-
-class KeptScores(Judge):
-    """Appends a judge's answers to a file, so that an interrupted run can go on."""
-
-    def __init__(self, judge: Judge, path: Path) -> None:
-        self._judge = judge
-        self._path = path
-        lines = path.read_text().splitlines() if path.exists() else []
-        self._kept: dict[str, dict[str, Any]] = dict(map(json.loads, lines))
-
-    async def adescribe(self) -> JudgeInfo:
-        return await self._judge.adescribe()
-
-    async def prepare(self, request: Request) -> None:
-        await self._judge.prepare(request)
-
-    async def answer(self, request: Request) -> Mapping[str, Outcome]:
-        origin = (await self.adescribe()).fingerprint + request.model_dump_json()
-        key = hashlib.sha256(origin.encode()).hexdigest()
-        if key in self._kept:
-            return {name: Answer.model_validate(kept) for name, kept in self._kept[key].items()}
-        outcomes = await self._judge.answer(request)
-        if all(outcome.judged for outcome in outcomes.values()):
-            self._kept[key] = {name: outcome.model_dump() for name, outcome in outcomes.items()}
-            with self._path.open("a") as file:
-                print(json.dumps([key, self._kept[key]]), file=file)
-        return outcomes
 
 
 class Report:

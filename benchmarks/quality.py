@@ -19,7 +19,7 @@ import numpy as np
 from scipy.stats import spearmanr
 from sklearn.metrics import f1_score, roc_auc_score
 
-from common import CASES, KeptScores, Report, Row, load
+from common import CASES, Report, Row, load
 from jevfilter import (
     Answer,
     Choice,
@@ -33,6 +33,7 @@ from jevfilter import (
     YesNo,
     resolve_judge,
 )
+from jevfilter.judges.kept import KeptScores
 from jevfilter.questions import Question
 
 LONG = 100_000

@@ -9,6 +9,7 @@ from jevfilter.errors import (
     PolicyError,
 )
 from jevfilter.filter import FilterResult, Passage, RelevanceFilter
+from jevfilter.guarantees import Coverage
 from jevfilter.judges.base import Judge, JudgeInfo
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
 from jevfilter.judges.jev import JevJudge
@@ -27,6 +28,7 @@ __all__ = [
     "Answer",
     "Choice",
     "ConfigError",
+    "Coverage",
     "FilterResult",
     "JevFilterError",
     "JevJudge",

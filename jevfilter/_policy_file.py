@@ -15,7 +15,9 @@ from pydantic import ValidationError
 from jevfilter._encoding import unicode_encoding
 from jevfilter._problems import Place, describe, suggestion
 from jevfilter.errors import PolicyError
+from jevfilter.guarantees import Calibration, log_odds
 from jevfilter.policy import FORMAT_VERSION, Policy
+from jevfilter.rules import NOT_WORDING, THRESHOLDS, Rule
 
 BUILT_IN = ("relevance", "safety", "spam", "injection", "groundedness")
 MAX_BYTES = 1_000_000
@@ -48,8 +50,30 @@ def load(source: str | os.PathLike[str]) -> Policy:
 
 @functools.cache
 def _built_in(name: str) -> Policy:
-    file = resources.files("jevfilter") / "policies" / f"{name}.toml"
-    return _PolicyFile(file.read_text("utf-8"), name).parse(name)
+    """Its file has raw thresholds, which suit any judge. The default judge's map is added here."""
+    policy = _PolicyFile(_packaged(name), name).parse(name)
+    fitted = tomllib.loads(_packaged("calibrations"))
+
+    def calibrated(rule: Rule) -> Rule:
+        own = fitted["policies"].get(name)
+        if not own or rule.wording not in own["wordings"]:
+            return rule
+        calibration = Calibration(
+            fingerprint=fitted["fingerprint"], wording=rule.wording, log_odds=own["log_odds"]
+        )
+        levels = {k: log_odds(v) for k in THRESHOLDS if (v := getattr(rule, k, None)) is not None}
+        return rule.calibrated(calibration, levels, digits=4)
+
+    tables = {
+        key: table.model_copy(update={"rules": {n: calibrated(r) for n, r in table.rules.items()}})
+        for key in ("filter", "moderation")
+        if (table := getattr(policy, key))
+    }
+    return policy.model_copy(update=tables)
+
+
+def _packaged(name: str) -> str:
+    return (resources.files("jevfilter") / "policies" / f"{name}.toml").read_text("utf-8")
 
 
 class _PolicyFile:
@@ -97,14 +121,15 @@ class _PolicyFile:
             included = getattr(_built_in(name), section)
             if included is None:
                 raise self._error(place, f"{name!r} has no [{section}] rules. Remove it here.")
-            rules |= included.model_dump(exclude_unset=True)["rules"]
+            rules |= included.rules
         own = table.get("rules", {})
         if not isinstance(own, dict):
             return
         for name, rule in own.items():
             if isinstance(rule, dict) and name in rules:
                 stale = _FOLLOW_THE_QUESTION if "question" in rule else ()
-                rule = {k: v for k, v in rules[name].items() if k not in stale} | rule
+                base = rules[name] if rule.keys() <= NOT_WORDING else rules[name].uncalibrated()
+                rule = base.model_dump(exclude_unset=True, exclude=set(stale)) | rule
             elif isinstance(rule, dict) and "question" not in rule and rules:
                 hint = suggestion(name, rules)
                 raise self._error(

@@ -17,6 +17,11 @@ class Candidate:
     fingerprint: str
     pinned: bool = False
     tokens: int = 0
+    characters: int = 0
+
+    @property
+    def judged(self) -> bool:
+        return not any(result.not_judged for result in self.results.values())
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from pydantic import (
 from jevfilter.filter import FilterResult, Passage, RelevanceFilter
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.policy import Policy, Threshold
+from jevfilter.policy import Policy
+from jevfilter.rules import Threshold
 
 
 def _policy(source: Any) -> Policy:

@@ -17,6 +17,7 @@ from jevfilter._problems import describe
 from jevfilter._selection import Candidate, select
 from jevfilter.answers import NotJudged, Outcome
 from jevfilter.errors import ConfigError
+from jevfilter.guarantees import Coverage
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import FilterPolicy, Policy
@@ -53,6 +54,9 @@ class FilterResult(Model):
 
     shadow: bool = False
 
+    query: str = Field(default="", repr=False)
+    """As the judge saw it, with any history before it."""
+
     @property
     def kept(self) -> list[Passage]:
         """The passages at `indices`."""
@@ -62,6 +66,14 @@ class FilterResult(Model):
     def dropped(self) -> list[PassageVerdict]:
         """The verdicts on what was dropped, or in shadow mode would have been."""
         return [verdict for verdict in self.verdicts if verdict.action == "drop"]
+
+    def rows(self, *metadata_keys: str) -> list[dict[str, Any]]:
+        """A row for each passage, as `jevfilter filter` writes them and `sample` reads them."""
+        return [
+            {key: passage.metadata.get(key) for key in metadata_keys}
+            | {"query": self.query, "document": passage.text, "jevfilter": verdict.summary()}
+            for passage, verdict in zip(self.passages, self.verdicts, strict=True)
+        ]
 
 
 def estimate_tokens(text: str) -> int:
@@ -105,7 +117,7 @@ class RelevanceFilter:
         count_tokens: Callable[[str], int] | None = None,
         timeout: float | None = None,
     ) -> None:
-        self.policy = _adjusted(
+        self.policy = adjusted(
             Policy.load(policy),
             threshold,
             screen_injection,
@@ -165,11 +177,11 @@ class RelevanceFilter:
                 )
                 response = await self.judge.aask(request)
                 outcomes, fingerprint = unasked | dict(response.answers), response.fingerprint
-            results = {
-                name: RuleResult.of(rule, outcomes[name]) for name, rule in policy.rules.items()
-            }
+            is_answered = any(outcome.judged for outcome in outcomes.values())
+            rules = policy.rules_for(fingerprint if is_answered else None)
+            results = {name: RuleResult.of(rule, outcomes[name]) for name, rule in rules.items()}
             tokens = 0 if policy.token_budget is None else self._count_tokens(passage.text)
-            return Candidate(results, fingerprint, passage.pinned, tokens)
+            return Candidate(results, fingerprint, passage.pinned, tokens, len(passage.text))
 
         # Longest first, so that no long passage is left running alone at the end.
         order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
@@ -184,12 +196,13 @@ class RelevanceFilter:
             info = await self.judge.adescribe()
             order = [n for n, origin in origins.items() if origin != info.fingerprint]
         candidates = [assessed[index] for index in range(len(items))]
-        verdicts, kept = decide_passages(self.policy, candidates)
+        verdicts, kept = decide_passages(self.policy, candidates, self._doubt())
         return FilterResult(
             passages=tuple(items),
             verdicts=tuple(verdicts),
             indices=tuple(range(len(items)) if policy.shadow else kept),
             shadow=policy.shadow,
+            query=query,
         )
 
     def filter(
@@ -205,6 +218,15 @@ class RelevanceFilter:
         items = listed(passages, "passages")  # A lazy iterable runs on the caller's thread.
         return _sync.run(self.afilter(query, items, history=history, tenant=tenant, lane=lane))
 
+    def _doubt(self) -> str | None:
+        """How this filter differs from the one that its policy was calibrated with."""
+        policy = self.policy.for_filter()
+        if policy.guarantee and tuple(self._metadata_keys) != policy.guarantee.metadata:
+            return "the judge is shown other metadata than it was"
+        if policy.token_budget is not None and self._count_tokens is not estimate_tokens:
+            return "the budget's tokens are counted in another way"
+        return None
+
     def _context(self, passage: Passage) -> str:
         shown = ((key, passage.metadata.get(key)) for key in self._metadata_keys)
         return "\n".join(f"{key}: {value}" for key, value in shown if value is not None)
@@ -215,15 +237,15 @@ def _has_score(candidate: Candidate) -> bool:
 
 
 def decide_passages(
-    policy: Policy, candidates: Sequence[Candidate]
+    policy: Policy, candidates: Sequence[Candidate], doubt: str | None = None
 ) -> tuple[list[PassageVerdict], list[int]]:
     """Go from the rules' results to verdicts, and to the indices that stay."""
     section, label = policy.for_filter(), policy.label
     decisions, kept = select(section, candidates)
+    coverages = _coverages(section, candidates, doubt)
     verdicts = []
     for index, (candidate, decision) in enumerate(zip(candidates, decisions, strict=True)):
-        results = candidate.results
-        judged = not any(result.not_judged for result in results.values())
+        results, judged = candidate.results, candidate.judged
         verdicts.append(
             PassageVerdict(
                 action="keep" if decision.keep else "drop",
@@ -236,12 +258,34 @@ def decide_passages(
                 index=index,
                 policy=label,
                 fingerprint=candidate.fingerprint,
+                calibrated=judged and results[section.ranking_rule].raw is not None,
+                guarantee=coverages[index],
             )
         )
     return verdicts, kept
 
 
-def _adjusted(policy: Policy, threshold: float | None, screen: bool, **settings: Any) -> Policy:
+def _coverages(
+    policy: FilterPolicy, candidates: Sequence[Candidate], doubt: str | None
+) -> Sequence[Coverage | None]:
+    guarantee = policy.guarantee
+    if not guarantee:
+        return [None] * len(candidates)
+    own = [
+        "the passage is pinned" if c.pinned else guarantee.doubt_about_text(c.characters, c.judged)
+        for c in candidates
+    ]
+    changed, crowd = guarantee.doubt_about_settings(policy.settings) or doubt, None
+    if guarantee.passages:  # The passages compete, so each one's action rests on all.
+        fewest, most = guarantee.passages
+        if not fewest <= len(candidates) <= most:
+            crowd = f"only queries with {fewest:,} to {most:,} passages were seen"
+        elif any(own):
+            crowd = "it competes with a passage that is not covered"
+    return [guarantee.coverage([changed, reason, crowd]) for reason in own]
+
+
+def adjusted(policy: Policy, threshold: float | None, screen: bool, **settings: Any) -> Policy:
     """Write the constructor's arguments into the policy, so that a verdict names what ran."""
     section = policy.for_filter()
     table = section.model_dump() | {k: v for k, v in settings.items() if v is not None}

@@ -13,8 +13,9 @@ from jevfilter._text import sentences
 from jevfilter.answers import NotJudged, Outcome
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.policy import ModerationRule, Policy
+from jevfilter.policy import Policy
 from jevfilter.questions import Lane, Question, Request
+from jevfilter.rules import ModerationRule
 from jevfilter.verdicts import ModerationVerdict, RuleResult
 
 Action = Literal["allow", "review", "block"]
@@ -91,7 +92,9 @@ class Moderator:
         # Should the model be replaced between two requests, the verdict names both.
         fingerprint = "+".join(dict.fromkeys(fingerprints))
         fingerprint = fingerprint or (await self.judge.adescribe()).fingerprint
-        return decide_text(self.policy, outcomes, fingerprint)
+        return decide_text(
+            self.policy, outcomes, fingerprint, characters=len(text), has_context=bool(context)
+        )
 
     async def amoderate_many(
         self, texts: Iterable[str], *, tenant: str = "default", lane: Lane = "interactive"
@@ -151,25 +154,50 @@ async def _worst_claim(
 
 
 def decide_text(
-    policy: Policy, outcomes: Mapping[str, Outcome], fingerprint: str
+    policy: Policy,
+    outcomes: Mapping[str, Outcome],
+    fingerprint: str,
+    *,
+    characters: int = 0,
+    has_context: bool = False,
 ) -> ModerationVerdict:
     """Go from outcomes to a verdict. Pure, so it can be replayed under another policy."""
-    rules = policy.for_moderation().rules
+    table = policy.for_moderation()
+    is_answered = any(outcome.judged for outcome in outcomes.values())
+    rules = table.rules_for(fingerprint if is_answered else None)
     results = {name: RuleResult.of(rule, outcomes[name]) for name, rule in rules.items()}
-    actions = {name: _action(rule, results[name]) for name, rule in rules.items()}
-    deciding = max(rules, key=lambda n: (_SEVERITY.index(actions[n]), results[n].confidence or 0))
-    confidences = [r.confidence for r in results.values() if r.confidence is not None]
-    judged = len(confidences) == len(rules)
+    action, deciding = gravest_action(rules, results)
+    judged = all(result.confidence is not None for result in results.values())
+    likeliest = max(results.values(), key=lambda result: result.confidence or 0)
+    coverage = None
+    if guarantee := table.guarantee:
+        doubts = (
+            guarantee.doubt_about_settings(table.settings),
+            guarantee.doubt_about_text(characters, judged),
+            "only texts without context were seen" if has_context else None,
+        )
+        coverage = guarantee.coverage(doubts)
     return ModerationVerdict(
-        action=actions[deciding],
+        action=action,
         judged=judged,
-        confidence=max(confidences) if judged else None,
+        confidence=likeliest.confidence if judged else None,
         rule=deciding,
         span=results[deciding].span,
         rules=results,
         policy=policy.label,
         fingerprint=fingerprint,
+        calibrated=judged and likeliest.raw is not None,
+        guarantee=coverage,
     )
+
+
+def gravest_action(
+    rules: Mapping[str, ModerationRule], results: Mapping[str, RuleResult]
+) -> tuple[Action, str]:
+    """Give it with the rule that is surest of it."""
+    actions = {name: _action(rule, results[name]) for name, rule in rules.items()}
+    deciding = max(rules, key=lambda n: (_SEVERITY.index(actions[n]), results[n].confidence or 0))
+    return actions[deciding], deciding
 
 
 def decide_unread(policy: Policy, outcome: NotJudged, fingerprint: str) -> ModerationVerdict:

@@ -2,200 +2,95 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import logging
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from jevfilter._model import Model
-from jevfilter._text import fill, placeholders
-from jevfilter.errors import PolicyError
-from jevfilter.questions import Choice, Combine, Question, Score, YesNo
+from jevfilter.errors import ConfigError, PolicyError
+from jevfilter.guarantees import Guarantee, digest
+from jevfilter.rules import FilterRule, ModerationRule, Rule
+
+logger = logging.getLogger("jevfilter")
 
 FORMAT_VERSION = 1
 
+_NOT_SETTINGS: dict[str, Any] = dict.fromkeys(("guarantee", "order", "shadow"), True) | {
+    "rules": {"__all__": {"not_judged": True, "calibration": {"spread"}}}
+}
 
-def _check_threshold(value: Any) -> Any:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise ValueError("must be a number between 0 and 1, such as 0.5, without quotes")
-    if not 0 <= value <= 1:
-        fix = f". For {value:g}%, write {value / 100:g}" if 1 < value <= 100 else ""
-        raise ValueError(f"must be between 0 and 1, not {value:g}{fix}")
-    return value
+R = TypeVar("R", bound=Rule)
 
 
-Threshold = Annotated[float, BeforeValidator(_check_threshold)]
+@functools.lru_cache(256)
+def _warn_once(message: str) -> None:
+    logger.warning(message)
 
 
-class Rule(Model):
-    """A question, and the confidence at which its rule fires."""
+class _Table(Model, Generic[R]):
+    guarantee: Guarantee | None = None
+    rules: Mapping[str, R]
 
-    question: str
-    """In plain words."""
-
-    statements: tuple[str, ...] = ()
-    """A yes/no question restated as claims that speak for yes, for entailment models."""
-
-    unless: tuple[str, ...] = ()
-    """Claims that speak for no."""
-
-    bias: float = Field(default=0, allow_inf_nan=False)
-    """Added to the log-odds that come from those claims."""
-
-    options: tuple[str, ...] | None = None
-    """Makes the question a choice."""
-
-    levels: tuple[str, ...] | None = None
-    """Makes the question a score, lowest level first."""
-
-    when: tuple[str, ...] = ("yes",)
-    """The rule's confidence is the probability of these answers."""
-
-    combine: Combine = "any"
-    """How the windows of a long text make one answer."""
-
-    window_tokens: int | None = Field(default=None, ge=16)
-    """Cut the text into windows no longer than this. By default the judge decides."""
-
-    threshold: Threshold
-    """The rule fires when its confidence is at least this."""
-
-    @field_validator("when", "statements", "unless", mode="before")
+    @field_validator("rules")
     @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
+    def _check_wordings(cls, rules: Mapping[str, R], info: ValidationInfo) -> Mapping[str, R]:
+        checked = dict(rules)
+        for name, rule in rules.items():
+            if rule.calibration and rule.calibration.wording != rule.wording:
+                problem = f"the rule {name!r} was reworded after it was calibrated"
+                if info.data.get("guarantee"):
+                    raise ValueError(f"{problem}. Remove the guarantee, and calibrate again")
+                _warn_once(f"Confidences are raw, since {problem}.")
+                checked[name] = rule.uncalibrated()
+        return checked
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if sum(map(bool, (self.statements or self.unless, self.options, self.levels))) > 1:
-            raise ValueError("give only one of `statements`, `options` and `levels`")
-        if not self.when or not set(self.when) < set(self._labels):
-            raise ValueError(f"`when` must name some, not all, of: {', '.join(self._labels)}")
-        for template in self._templates:
-            for name in placeholders(template):
-                if name != self._placeholder:
-                    known = f"Use {{{self._placeholder}}}, or " if self._placeholder else "Please "
-                    raise ValueError(
-                        f"{{{name}}} has no value here. {known}write {{{{ and }}}} for plain braces"
-                    )
-        try:
-            self.to_question("example")
-        except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    def _check_guarantee(self) -> Self:
+        if self.guarantee and self.guarantee.settings != self.settings:
+            _warn_once("The policy has changed since it was calibrated, so its guarantee is void.")
         return self
 
     @property
-    def _labels(self) -> tuple[str, ...]:
-        return self.options or self.levels or ("yes", "no")
+    def settings(self) -> str:
+        """A digest of all that decides the actions on judged texts."""
+        table = self.model_dump(mode="json", exclude=_NOT_SETTINGS, exclude_defaults=True)
+        return digest([list(self.rules), table])
 
     @property
-    def _templates(self) -> list[str]:
-        return [self.question, *self.statements, *self.unless]
+    def has_limits(self) -> bool:
+        """Whether one text's action can depend on others."""
+        return False
 
-    @property
-    def _placeholder(self) -> str | None:
-        return None
-
-    @property
-    def _watch(self) -> tuple[str, ...]:
-        return self.when
-
-    def to_question(self, value: str = "") -> Question:
-        """Build the question, with `value` in place of `{query}` or `{claim}`."""
-        values = {self._placeholder or "": value}
-        shared: dict[str, Any] = {
-            "text": fill(self.question, values),
-            "combine": self.combine,
-            "watch": self._watch,
-            "window_tokens": self.window_tokens,
-        }
-        if self.options is not None:
-            return Choice(options=self.options, **shared)
-        if self.levels is not None:
-            return Score(levels=self.levels, **shared)
-        return YesNo(
-            statements=tuple(fill(claim, values) for claim in self.statements),
-            unless=tuple(fill(claim, values) for claim in self.unless),
-            bias=self.bias,
-            **shared,
-        )
-
-
-class FilterRule(Rule):
-    """A rule about a retrieved passage. Its wording may use `{query}`."""
-
-    action: Literal["keep", "drop"]
-    """`keep`: a passage stays only if the rule fires. `drop`: it goes if the rule fires."""
-
-    not_judged: Literal["keep", "drop", "raise"] | None = None
-    """What follows when there is no answer. By default, the rule's own action."""
-
-    reranker: bool = False
-    """The question asks only for relevance to the query, so a reranker may answer it."""
-
-    @model_validator(mode="after")
-    def _check_reranker(self) -> Self:
-        if self.reranker and (self.options or self.levels):
-            raise ValueError("`reranker` needs a yes/no question")
-        return self
-
-    @property
-    def _placeholder(self) -> str:
-        return "query"
-
-    @property
-    def needs_query(self) -> bool:
-        """Whether the question means nothing without a query."""
-        return self.reranker or any(map(placeholders, self._templates))
-
-    def to_question(self, value: str = "") -> Question:
-        question = super().to_question(value)
-        return question.model_copy(update={"search_query": value}) if self.reranker else question
-
-
-class ModerationRule(Rule):
-    """A rule about a text that somebody wrote."""
-
-    action: Literal["review", "block"]
-    """What follows when the rule fires."""
-
-    review_threshold: Threshold | None = None
-    """From here up to `threshold`, the text goes to review."""
-
-    not_judged: Literal["allow", "review", "block", "raise"] = "review"
-    """What follows when there is no answer."""
-
-    about: Literal["text", "sources"] = "text"
-    """With `sources`, each sentence of the text is a `{claim}` to check against its sources."""
-
-    @model_validator(mode="after")
-    def _check_moderation(self) -> Self:
-        if self.review_threshold is not None and self.review_threshold > self.threshold:
-            raise ValueError(
-                f"`review_threshold` ({self.review_threshold:g}) is above `threshold` "
-                f"({self.threshold:g}). Lower it"
+    def rules_for(self, fingerprint: str | None) -> Mapping[str, R]:
+        """The rules as they apply to a judge's answers. `None` stands for no answer at all."""
+        if fingerprint is None:
+            return self.rules
+        if self.guarantee and self.guarantee.fingerprint != fingerprint:
+            raise ConfigError(
+                f"the policy's guarantee is for the judge {self.guarantee.fingerprint}, and this "
+                f"is {fingerprint}. Use that one, or run `jevfilter calibrate` with this one."
             )
-        if self.about == "sources" and not all(map(placeholders, self._templates)):
-            raise ValueError("a rule about sources needs {claim} in its wording")
-        return self
+        if all(rule.suits(fingerprint) for rule in self.rules.values()):
+            return self.rules
+        _warn_once(
+            f"The policy was calibrated for another judge than {fingerprint}, so confidences are "
+            "raw. `jevfilter calibrate` fits it to this one."
+        )
+        return self.without_guarantee(fingerprint).rules
 
-    @property
-    def _placeholder(self) -> str | None:
-        return "claim" if self.about == "sources" else None
-
-    @property
-    def _watch(self) -> tuple[str, ...]:
-        if self.about == "sources":  # One window that supports a claim is enough to clear it.
-            return tuple(label for label in self._labels if label not in self.when)
-        return self.when
+    def without_guarantee(self, fingerprint: str) -> Self:
+        """The table with no promise, and only the calibrations that suit a judge."""
+        rules = {n: r if r.suits(fingerprint) else r.uncalibrated() for n, r in self.rules.items()}
+        return self.model_copy(update={"guarantee": None, "rules": rules})
 
 
-class FilterPolicy(Model):
+class FilterPolicy(_Table[FilterRule]):
     """The `[filter]` table."""
-
-    rules: Mapping[str, FilterRule]
 
     top_k: int | None = Field(default=None, ge=0, strict=True)
     """Keep at most this many passages."""
@@ -219,12 +114,16 @@ class FilterPolicy(Model):
         return self
 
     @property
+    def has_limits(self) -> bool:
+        return self.top_k is not None or self.token_budget is not None or self.min_keep > 0
+
+    @property
     def ranking_rule(self) -> str:
         """The rule whose confidence is a passage's relevance: the first that keeps."""
         return next(name for name, rule in self.rules.items() if rule.action == "keep")
 
 
-class ModerationPolicy(Model):
+class ModerationPolicy(_Table[ModerationRule]):
     """The `[moderation]` table."""
 
     rules: Mapping[str, ModerationRule] = Field(min_length=1)

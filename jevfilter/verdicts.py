@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 from jevfilter._model import Model, Probability
 from jevfilter.answers import NotJudged, Outcome, Span
 from jevfilter.errors import NotJudgedError
-from jevfilter.policy import FilterRule, ModerationRule
+from jevfilter.guarantees import Coverage
+from jevfilter.rules import FilterRule, ModerationRule
 
 
 class RuleResult(Model):
@@ -21,6 +22,9 @@ class RuleResult(Model):
     span: Span | None = None
     not_judged: NotJudged | None = None
 
+    raw: Probability | None = None
+    """The judge's own confidence, where `confidence` was calibrated from it."""
+
     @classmethod
     def of(cls, rule: FilterRule | ModerationRule, outcome: Outcome) -> Self:
         """Read an outcome as the rule does, raising if the rule says so."""
@@ -28,8 +32,17 @@ class RuleResult(Model):
             if rule.not_judged == "raise":
                 raise NotJudgedError(outcome)
             return cls(confidence=None, threshold=rule.threshold, not_judged=outcome)
-        confidence = outcome.probability(*rule.when)
-        return cls(confidence=confidence, threshold=rule.threshold, span=outcome.span)
+        return cls.scored(rule, outcome.probability(*rule.when), outcome.span)
+
+    @classmethod
+    def scored(
+        cls, rule: FilterRule | ModerationRule, raw: float, span: Span | None = None
+    ) -> Self:
+        """The result for a judge's own confidence, under a rule that suits that judge."""
+        if rule.calibration is None:
+            return cls(confidence=raw, threshold=rule.threshold, span=span)
+        confidence = rule.calibration.apply(raw)
+        return cls(confidence=confidence, threshold=rule.threshold, span=span, raw=raw)
 
     @property
     def fired(self) -> bool:
@@ -59,6 +72,12 @@ class _Verdict(Model):
     fingerprint: str
     """The judge's fingerprint."""
 
+    calibrated: bool = False
+    """Whether `confidence` went through a calibration for this judge."""
+
+    guarantee: Coverage | None = None
+    """Whether the policy's guarantee covers this verdict. `None` if it has none."""
+
     @property
     def not_judged(self) -> NotJudged | None:
         """The first reason why some rule got no answer."""
@@ -67,6 +86,8 @@ class _Verdict(Model):
     def summary(self) -> dict[str, Any]:
         """The verdict as plain JSON values, as the commands and the integrations attach it."""
         summary = self.model_dump(mode="json", exclude={"index"})
+        if not self.guarantee:
+            del summary["guarantee"]
         summary["rules"] = {name: result.confidence for name, result in self.rules.items()}
         if failure := self.not_judged:
             summary |= {"cause": failure.cause, "error": failure.message}

@@ -14,12 +14,12 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 HEAVY = """aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxruntime opentelemetry
-    prometheus_client redis tokenizers torch"""
+    matplotlib prometheus_client redis scipy sklearn tokenizers torch"""
 PUBLIC = {
-    "jevfilter": """Answer Choice ConfigError FilterResult JevFilterError JevJudge Judge JudgeInfo
-        LocalJudge MissingExtraError ModerationVerdict Moderator NotJudged NotJudgedError Passage
-        PassageVerdict Policy PolicyError RedisJudge RelevanceFilter Request Response RuleResult
-        Score Span TorchJudge VllmJudge Worker YesNo resolve_judge""",
+    "jevfilter": """Answer Choice ConfigError Coverage FilterResult JevFilterError JevJudge Judge
+        JudgeInfo LocalJudge MissingExtraError ModerationVerdict Moderator NotJudged NotJudgedError
+        Passage PassageVerdict Policy PolicyError RedisJudge RelevanceFilter Request Response
+        RuleResult Score Span TorchJudge VllmJudge Worker YesNo resolve_judge""",
     "jevfilter.testing": "ScriptedJudge",
     "langchain_jevfilter": """ContentFlaggedError DecisionModelJudge JevFilterCompressor
         JevFilterDecisionModel JevFilterModeration JevFilterRetriever""",

@@ -21,6 +21,7 @@ from jevfilter import (
     YesNo,
     resolve_judge,
 )
+from jevfilter.queue.status import Depth
 from jevfilter.queue.store import Store
 from jevfilter.testing import ScriptedJudge
 from support.processes import wait_for
@@ -34,7 +35,7 @@ def blocked(queue, capacity=1, **options):
     judge = GatedJudge(capacity=capacity)
     queue.worker(judge, **options)
     client = queue.client()
-    for lane, count in (("bulk", 2 * capacity), ("interactive", 1)):
+    for lane, count in (("bulk", capacity + min(capacity, 4)), ("interactive", max(1, capacity // 8))):
         total = len(judge.requests) + count
         for number in range(count):
             send(client, f"hold {lane} {number}", lane=lane, tenant="blocker")
@@ -68,7 +69,7 @@ def test_a_request_and_its_answers_cross_unchanged(queue):
     assert response == served.ask(asked)
 
 
-def test_a_querys_passages_go_in_one_call(queue, monkeypatch):
+def recorded(monkeypatch):
     calls, run = [], Store.run
 
     async def counted(self, script, *arguments, **options):
@@ -77,9 +78,24 @@ def test_a_querys_passages_go_in_one_call(queue, monkeypatch):
         return result
 
     monkeypatch.setattr(Store, "run", counted)
+    return calls
+
+
+def test_a_querys_passages_go_in_one_call(queue, monkeypatch):
+    calls = recorded(monkeypatch)
     queue.worker(GatedJudge(capacity=4))
     assert all(v.judged for v in RelevanceFilter(queue.url).filter("q", list("abcde" * 4)).verdicts)
     assert [len(result) for script, result in calls if script == "submit"] == [20]
+
+
+def test_long_texts_are_taken_a_few_at_a_time(queue, monkeypatch):
+    judge, client = blocked(queue, capacity=16)
+    futures = [send(client, f"{n:01000000}") for n in range(16)]
+    wait_for(lambda: queue.status().tenants.get("default", Depth()).bytes > 16_000_000)
+    calls = recorded(monkeypatch)
+    judge.gate.set()
+    assert all(outcome(future).judged for future in futures)
+    assert 1 < max(len(result[0]) for script, result in calls if script == "exchange") <= 6
 
 
 def test_each_of_many_threads_and_loops_gets_its_own_answers(queue):

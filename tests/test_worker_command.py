@@ -107,7 +107,7 @@ def test_metrics_and_status_agree_with_what_happened(queue, capsys):
     guide = (ROOT / "docs" / "operations.md").read_text().partition("| Metric,")[2]
     rows = "".join(line.split("|")[1] for line in guide.splitlines() if line.startswith("| `"))
     for name in re.findall(r"`(\w+)`", rows):
-        assert any(key[0].startswith(name) for key in found), name
+        assert f"# TYPE jevfilter_{name} " in get(port, "/metrics")[1], name
 
     assert main(["status", "--redis", queue.url]) == 0
     out = capsys.readouterr().out

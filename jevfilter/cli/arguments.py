@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import csv
 
 from pydantic import ValidationError
 
 from jevfilter import __version__
 from jevfilter._arguments import checked_timeout
-from jevfilter._policy_file import BUILT_IN
 from jevfilter._problems import describe
-from jevfilter.cli import doctor, rows_command, status, worker
+from jevfilter.cli import doctor, flags, label_flags, rows_command, status, worker
 from jevfilter.cli.jobs import AskJob, FilterJob, Job, ModerateJob
 from jevfilter.errors import ConfigError
 from jevfilter.filter import RelevanceFilter
-from jevfilter.judges.resolve import FORMS, resolve_judge
+from jevfilter.judges.resolve import resolve_judge
 from jevfilter.moderator import Moderator
 from jevfilter.questions import Choice, Question, Score, YesNo
 from jevfilter.queue.address import DEFAULT_URL
@@ -48,20 +46,13 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     sub = command("filter", "keep or drop each row's `document` for its `query`", "document")
-    _add_policy(sub, "relevance")
+    flags.add_policy(sub, "relevance")
     sub.add_argument("--threshold", type=float, metavar="P", help="keep from this relevance up")
-    sub.add_argument("--screen-injection", action="store_true", help="drop injected instructions")
-    sub.add_argument(
-        "--metadata", metavar="COLUMNS", default="", help="columns to show the judge, as a,b"
-    )
-    group = sub.add_argument_group("limits, for each run of adjacent rows with the same query")
-    group.add_argument("--top-k", type=int, metavar="N", help="keep at most N")
-    group.add_argument("--min-keep", type=int, metavar="N", help="keep at least N")
-    group.add_argument("--token-budget", type=int, metavar="N", help="keep at most N tokens")
+    flags.add_filtering(sub, "limits, for each run of adjacent rows with the same query")
     sub.set_defaults(job=_filter_job)
 
     sub = command("moderate", "allow, review or block each row's `text`", "text")
-    _add_policy(sub, "safety")
+    flags.add_policy(sub, "safety")
     sub.set_defaults(job=_moderate_job)
 
     sub = command("ask", "answer a question about each row's `text`", "text")
@@ -74,16 +65,23 @@ def build_parser() -> argparse.ArgumentParser:
     group.add_argument("--levels", metavar="low,mid,high", help="lowest first")
     sub.set_defaults(job=_ask_job)
 
+    epilog = "Exit status: 0, 2 for bad usage or an unreadable file, 3 when some row was unusable."
+    label_flags.add_sample(bare("sample", "draw rows at random, to label in a spreadsheet", epilog))
+    epilog = f"{_EXIT_STATUS} 1 when the rows cannot show the targets."
+    label_flags.add_calibrate(bare("calibrate", "choose thresholds with a guarantee", epilog))
+    epilog = f"{_EXIT_STATUS} 1 when a metric misses --min or --max."
+    label_flags.add_eval(bare("eval", "measure a policy on rows with a `label`", epilog))
+
     summary = "check a judge with questions whose answers are known"
     epilog = "Exit status: 0 when it works, 1 when a check failed, 2 when it is wrongly set up."
     sub = bare("doctor", summary, epilog)
-    _add_judge(sub)
+    flags.add_judge(sub)
     sub.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
     sub.set_defaults(run=doctor.run)
 
     epilog = "Exit status: 0 after SIGTERM or Ctrl-C, 2 when it is wrongly set up."
     sub = bare("worker", "serve a judge to every client of a Redis", epilog)
-    _add_judge(sub)
+    flags.add_judge(sub)
     _add_redis(sub, "the name that clients pick these workers by (default: default)")
     worker.add_flags(sub)
     sub.set_defaults(run=worker.run)
@@ -98,16 +96,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="JSON Lines, JSON or CSV; - for standard input")
-    _add_judge(parser)
+    flags.add_judge(parser)
+    flags.add_file(parser, text_column)
     add("--format", choices=["table", "jsonl", "csv"], help="default: table, or jsonl when piped")
-    add("--text-column", metavar="NAME", default=text_column, help="default: %(default)s")
-    add("--encoding", type=_encoding, help="of FILE, where it is not Unicode or Windows-1252")
     add("--timeout", type=float, metavar="SECONDS", help="for each row")
-
-
-def _add_judge(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--judge", help=f"{FORMS} (default: $JEVFILTER_JUDGE, or else local)")
 
 
 def _add_redis(parser: argparse.ArgumentParser, model_help: str) -> None:
@@ -117,30 +109,8 @@ def _add_redis(parser: argparse.ArgumentParser, model_help: str) -> None:
     parser.add_argument("--model", metavar="NAME", help=model_help)
 
 
-def _add_policy(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument(
-        "--policy",
-        metavar="NAME_OR_FILE",
-        default=default,
-        help=f"a TOML file, or one of {', '.join(BUILT_IN)} (default: {default})",
-    )
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"unknown encoding {name!r}") from None
-    return name
-
-
-def _list(value: str) -> tuple[str, ...]:
-    cells = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True), [])
-    return tuple(cell.strip() for cell in cells)
-
-
 def _filter_job(args: argparse.Namespace) -> Job:
-    shown = _list(args.metadata)
+    shown = flags.listed(args.metadata)
     relevance = RelevanceFilter(
         args.judge,
         policy=args.policy,
@@ -167,9 +137,9 @@ def _ask_job(args: argparse.Namespace) -> Job:
     question: Question
     try:
         if args.choice is not None:
-            question = Choice(text=args.choice, options=_list(args.options))
+            question = Choice(text=args.choice, options=flags.listed(args.options))
         elif args.score is not None:
-            question = Score(text=args.score, levels=_list(args.levels))
+            question = Score(text=args.score, levels=flags.listed(args.levels))
         else:
             question = YesNo(text=args.yes_no)
     except ValidationError as error:

@@ -14,6 +14,7 @@ from jevfilter.cli.writing import Result
 from jevfilter.filter import Passage, RelevanceFilter, decide_passages
 from jevfilter.judges.base import Judge
 from jevfilter.moderator import Moderator, decide_unread
+from jevfilter.policy import FilterPolicy, ModerationPolicy
 from jevfilter.questions import Question, Request, Score
 from jevfilter.verdicts import RuleResult
 
@@ -80,8 +81,7 @@ class FilterJob(Job):
         self.columns = ["query", text_column, *shown]
 
     def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
-        policy = self._policy
-        if policy.top_k is None and policy.token_budget is None and not policy.min_keep:
+        if not self._policy.has_limits:
             yield from super().batches(rows)
             return
         batch: list[Row] = []
@@ -121,13 +121,12 @@ class FilterJob(Job):
         return verdicts[0].summary()
 
     def flatten(self, report: Report) -> Report:
-        return _flat_verdict(report, self._policy.rules) | {"reason": report.get("reason")}
+        return _flat_verdict(report, self._policy) | {"reason": report.get("reason")}
 
 
 class ModerateJob(Job):
     def __init__(self, moderator: Moderator, text_column: str) -> None:
         self._moderator = moderator
-        self._rules = moderator.policy.for_moderation().rules
         self.judge = moderator.judge
         self.text_column = text_column
         self.columns = [text_column, "sources"] if moderator.needs_sources else [text_column]
@@ -146,7 +145,7 @@ class ModerateJob(Job):
         return decide_unread(self._moderator.policy, outcome, fingerprint).summary()
 
     def flatten(self, report: Report) -> Report:
-        return _flat_verdict(report, self._rules)
+        return _flat_verdict(report, self._moderator.policy.for_moderation())
 
 
 class AskJob(Job):
@@ -200,10 +199,11 @@ class AskJob(Job):
         return report | {"fingerprint": fingerprint}
 
 
-def _flat_verdict(report: Report, rules: Iterable[str]) -> Report:
+def _flat_verdict(report: Report, table: FilterPolicy | ModerationPolicy) -> Report:
     span, confidences = report.get("span") or {}, report.get("rules") or {}
     return (
         {key: report.get(key) for key in ("action", "judged", "confidence", "rule")}
+        | ({"covered": report.get("guarantee", {}).get("covered")} if table.guarantee else {})
         | {f"span_{edge}": span.get(edge) for edge in ("start", "end")}
-        | {f"p_{name}": confidences.get(name) for name in rules}
+        | {f"p_{name}": confidences.get(name) for name in table.rules}
     )

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from jevfilter.cli.arguments import build_parser
-from jevfilter.cli.status_codes import BAD_USAGE, INTERRUPTED
-from jevfilter.errors import JevFilterError
+from jevfilter.cli.status_codes import BAD_USAGE, INTERRUPTED, NOT_JUDGED
+from jevfilter.errors import JevFilterError, NotJudgedError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,6 +16,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.run(args))
     except JevFilterError as error:
         print(f"jevfilter: {error}", file=sys.stderr)
-        return BAD_USAGE
+        return NOT_JUDGED if isinstance(error, NotJudgedError) else BAD_USAGE
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 from jevfilter.cli.writing import Result
 
 _REDRAW_SECONDS = 0.2
 _LOG_SECONDS = 10
+
+
+@contextlib.contextmanager
+def notices(*, redraw: bool = False) -> Iterator[Progress]:
+    """Show the library's log on standard error, for the length of a command."""
+    progress, logger = Progress(redraw=redraw), logging.getLogger("jevfilter")
+    logger.addHandler(progress)
+    logger.setLevel(logging.INFO)
+    try:
+        yield progress
+    finally:
+        logger.removeHandler(progress)
 
 
 class Progress(logging.Handler):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import io
-import logging
 import os
 import sys
 from contextlib import closing
 
 from jevfilter.cli.jobs import Job
 from jevfilter.cli.pipeline import results
-from jevfilter.cli.progress import Progress
+from jevfilter.cli.progress import Progress, notices
 from jevfilter.cli.reading.detect import read_rows
 from jevfilter.cli.status_codes import BAD_USAGE, INTERRUPTED, NOT_JUDGED, OK, PIPE_CLOSED
 from jevfilter.cli.writing import CsvWriter, JsonLinesWriter, Writer
@@ -19,10 +18,11 @@ from jevfilter.errors import JevFilterError, NotJudgedError
 
 
 def run(args: argparse.Namespace) -> int:
-    progress = Progress(redraw=sys.stderr.isatty() and not sys.stdout.isatty())
-    logger = logging.getLogger("jevfilter")
-    logger.addHandler(progress)
-    logger.setLevel(logging.INFO)
+    with notices(redraw=sys.stderr.isatty() and not sys.stdout.isatty()) as progress:
+        return _run(args, progress)
+
+
+def _run(args: argparse.Namespace, progress: Progress) -> int:
     try:
         _stream(args, progress)
     except JevFilterError as error:
@@ -38,8 +38,6 @@ def run(args: argparse.Namespace) -> int:
             return PIPE_CLOSED
         progress.say(f"jevfilter: cannot write the output: {error.strerror}.")
         return BAD_USAGE
-    finally:
-        logger.removeHandler(progress)
     progress.say(progress.summary())
     return NOT_JUDGED if progress.unjudged else OK
 

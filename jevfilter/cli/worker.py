@@ -6,7 +6,7 @@ import argparse
 import inspect
 import os
 
-from jevfilter.cli import logs
+from jevfilter.cli import flags, logs
 from jevfilter.cli.status_codes import OK
 from jevfilter.queue import tracing
 from jevfilter.queue.worker import Worker
@@ -29,9 +29,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     for name, unit, meaning in _NUMBERS:
         flag = f"--{name.replace('_', '-')}"
         add(flag, type=float, metavar=unit, help=f"{meaning} (default: {_DEFAULTS[name]})")
-    add("--quota", type=_quota, action="append", metavar="TENANT=MB", help="one tenant's quota")
+    add(
+        "--quota",
+        type=flags.named_number,
+        action="append",
+        metavar="TENANT=MB",
+        help="one tenant's quota",
+    )
     add("--cache", metavar="URL", help="another Redis for the cache")
     add("--warm", action="append", metavar="POLICY", help="load its models before taking work")
+    add("--watch", action="append", metavar="POLICY", help="warn when its scores drift")
     add("--metrics-port", type=int, metavar="PORT", help="serve /metrics, /healthz and /readyz")
     add("--metrics-host", metavar="HOST", help=f"default: {_DEFAULTS['metrics_host']}")
     add("--log-format", choices=["json", "text"], help="default: text, or json when piped")
@@ -52,11 +59,3 @@ def run(args: argparse.Namespace) -> int:
         tracing.export()
     worker.run()
     return OK
-
-
-def _quota(value: str) -> tuple[str, float]:
-    tenant, equals, size = value.rpartition("=")
-    try:
-        return tenant, float(size if equals else "")
-    except ValueError:
-        raise argparse.ArgumentTypeError("write TENANT=MB, such as acme=64") from None

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import csv
 import json
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TextIO
 
 from jevfilter.cli.reading.rows import Row, as_text
+from jevfilter.errors import ConfigError
 
 FIELD = "jevfilter"
 
@@ -78,7 +81,7 @@ class CsvWriter:
     def close(self) -> None:
         held, self._held = self._held, None
         if held is not None:
-            self._writer.writerow(map(_cell, [*self._columns, *self._added({})]))
+            self._writer.writerow(map(escaped, [*self._columns, *self._added({})]))
             for result in held:
                 self._write(result)
 
@@ -90,11 +93,42 @@ class CsvWriter:
         fields, added = dict(result.row.fields), self._added(result.report)
         own = [fields.pop(name, None) for name in self._columns]
         added[_OTHER_FIELDS] = {k: v for k, v in fields.items() if k not in added} or None
-        self._writer.writerow(map(_cell, [*own, *added.values()]))
+        self._writer.writerow(map(escaped, [*own, *added.values()]))
         self._out.flush()
 
 
-def _cell(value: Any) -> str:
+def escaped(value: Any) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     text = as_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and escaped(text[1:]) == text else text
+
+
+def check_output(path: Path | None, source: str) -> None:
+    """Find out before the work, and not after it."""
+    if path is None:
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        raise ConfigError(f"cannot write {path}: name a file, in a folder that exists.")
+    if path.exists() and Path(source).exists() and path.samefile(source):
+        raise ConfigError(f"{path} is the input. Name another file for the output.")
+
+
+def save(path: Path, data: bytes) -> None:
+    """Replace a file whole, so that a service that reads it never finds half."""
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/stdout.
+            path.write_bytes(data)
+            return
+        target = path.resolve()
+        partial = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            partial.write_bytes(data)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}.") from None

@@ -127,7 +127,7 @@ class Flights:
         is_own = messages.pool_key(self._model_key, response.fingerprint) == first.pool
         if not is_own:
             await self._health.describe()
-        self._metrics.judged(first.lane, time.monotonic() - started)
+        self._metrics.judged(request, response, time.monotonic() - started)
         if not flight.claims:
             return
         del self._flights[flight.key]

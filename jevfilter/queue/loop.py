@@ -17,6 +17,7 @@ from jevfilter.judges.base import Judge
 from jevfilter.questions import Lane
 from jevfilter.queue import cache, memory
 from jevfilter.queue.claims import Claim, Claims
+from jevfilter.queue.drift import watches_for
 from jevfilter.queue.flights import Flights
 from jevfilter.queue.health import Health
 from jevfilter.queue.messages import BEAT_SECONDS, Card, pool_key
@@ -38,7 +39,7 @@ class WorkerLoop:
     def __init__(self, judge: Judge, settings: Settings) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self.store = Store(settings.address)
-        self.metrics = Metrics()
+        self.metrics = Metrics(list(watches_for(settings.watch)))
         self._judge = judge
         self._settings = settings
         self._started = time.time()
@@ -61,7 +62,7 @@ class WorkerLoop:
             on_end=self._ended,
         )
         self._linger: asyncio.TimerHandle | None = None
-        self._pool = ""
+        self._pool = pool_key(settings.address.key, self._health.info.fingerprint)
         self._next_beat = 0.0
         self._stop_by = math.inf
         self._connected_since: float | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from prometheus_client import (
     CollectorRegistry,
@@ -13,15 +14,23 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from jevfilter.questions import Lane
+from jevfilter.answers import Response
+from jevfilter.questions import Lane, Request
+from jevfilter.queue.drift import Watch
 from jevfilter.queue.messages import LANES, Card
 from jevfilter.queue.status import ModelStatus
 
 _BUCKETS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_DRIFT = (
+    ("drift_distance", "distance", "How far live scores are from the calibrated ones."),
+    ("drift_limit", "limit", "The distance that chance would explain."),
+    ("drifted", "has_drifted", "1 beyond that limit, or with another judge."),
+)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, watches: Sequence[Watch]) -> None:
+        self._watches = watches
         self._registry = registry = CollectorRegistry()
         self._current: list[Metric] = []
         registry.register(self)
@@ -44,8 +53,10 @@ class Metrics:
     def waited(self, lane: Lane, seconds: float) -> None:
         self._wait[lane].observe(seconds)
 
-    def judged(self, lane: Lane, seconds: float) -> None:
-        self._judge[lane].observe(seconds)
+    def judged(self, request: Request, response: Response, seconds: float) -> None:
+        self._judge[request.lane].observe(seconds)
+        for watch in self._watches:
+            watch.see(request, response)
 
     def ended(self, lane: Lane, outcome: str) -> None:
         self._items(lane, outcome).inc()
@@ -70,6 +81,12 @@ class Metrics:
             counter("jevfilter_cache_hits", "Items found in the cache.", card.cache_hits),
             counter("jevfilter_cache_misses", "Items not found there.", card.cache_misses),
         ]
+        for name, value, meaning in _DRIFT:
+            family = gauge(f"jevfilter_{name}", meaning, labels=["policy", "rule"])
+            for watch in self._watches:
+                if (number := getattr(watch, value)) is not None:
+                    family.add_metric([watch.policy, watch.name], number)
+            self._current.append(family)
         if status:
             meaning = "Items refused at the door, for all this model's workers."
             self._current.append(counter("jevfilter_queue_refused", meaning, status.refused))

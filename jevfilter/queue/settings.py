@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from jevfilter._model import Model
+from jevfilter.policy import Policy
 from jevfilter.questions import Request
 from jevfilter.queue.address import Address
 
@@ -29,5 +30,6 @@ class Settings(Model):
     lease: float = Field(ge=1.5, le=3600)
     drain: float = Field(ge=0, allow_inf_nan=False)
     warm_up: tuple[Request, ...]
+    watch: tuple[Policy, ...]
     metrics_host: str
     metrics_port: int | None = Field(ge=1, le=65535)

@@ -43,6 +43,7 @@ class Worker:
         lease: Seconds of silence after which this worker counts as dead.
         drain: Seconds to finish the items in hand when asked to stop. The rest go back.
         warm: Policies whose models to load before taking work.
+        watch: Calibrated policies, to warn when live scores leave their distribution.
         metrics_port: Serve `/metrics`, `/healthz` and `/readyz` on this port.
         metrics_host: And on this address.
     """
@@ -64,6 +65,7 @@ class Worker:
         lease: float = 5,
         drain: float = 25,
         warm: Iterable[Policy | str | os.PathLike[str]] = (),
+        watch: Iterable[Policy | str | os.PathLike[str]] = (),
         metrics_port: int | None = None,
         metrics_host: str = "127.0.0.1",
     ) -> None:
@@ -83,6 +85,7 @@ class Worker:
             lease=lease,
             drain=drain,
             warm_up=[_request_of(Policy.load(policy)) for policy in listed(warm, "warm")],
+            watch=[Policy.load(policy) for policy in listed(watch, "watch")],
             metrics_host=metrics_host,
             metrics_port=metrics_port,
         )

@@ -21,19 +21,32 @@ _OBJECT_ON_A_LINE = re.compile(r'\s*\{\s*["}]')
 _DOCUMENT = re.compile(r"\s*(\{\s*\Z|\[\s*(\{|\]|\Z))")
 
 
-def read_rows(name: str, columns: Sequence[str], encoding: str | None = None) -> Iterator[Row]:
-    """Stream the rows of a file, or of standard input for `-`. A CSV must have `columns`."""
+def read_rows(
+    name: str,
+    columns: Sequence[str],
+    encoding: str | None = None,
+    *,
+    otherwise: Sequence[str] = (),
+    flag: str = "--text-column",
+) -> Iterator[Row]:
+    """Stream the rows of a file, or of standard input for `-`.
+
+    A CSV must have `columns`, or those in `otherwise`. `flag` is how a user names another.
+    """
+    headers = [columns, otherwise] if otherwise else [columns]
     try:
         # Not `sys.stdin`: Python aborts at exit if a thread is still waiting to read that.
         with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
-            yield from _rows(Source(file, encoding), columns, Path(name).suffix.lower())
+            yield from _rows(Source(file, encoding), headers, Path(name).suffix.lower(), flag)
     except (OSError, InputError) as error:
         reason = f"{error.strerror}." if isinstance(error, OSError) else error
         origin = "standard input" if name == "-" else name
         raise InputError(f"cannot read {origin}: {reason}") from None
 
 
-def _rows(source: Source, columns: Sequence[str], suffix: str) -> Iterator[Row]:
+def _rows(
+    source: Source, headers: Sequence[Sequence[str]], suffix: str, flag: str
+) -> Iterator[Row]:
     pieces = source.pieces()
     head: list[str] = []
     everything = itertools.chain(head, pieces)
@@ -49,7 +62,7 @@ def _rows(source: Source, columns: Sequence[str], suffix: str) -> Iterator[Row]:
         if _OBJECT_ON_A_LINE.match(piece):
             spans_lines = suffix == ".json" and not piece.rstrip().endswith("}")
             return (json_document if spans_lines else json_lines)(everything, source)
-        if header := find_header(piece, columns):
+        if header := next(filter(None, (find_header(piece, h) for h in headers)), None):
             above = sum(1 for _ in numbered_lines(head))
             if not is_blank:
                 logger.warning("The header is on line %d. Skipping what is above it.", above)
@@ -62,8 +75,8 @@ def _rows(source: Source, columns: Sequence[str], suffix: str) -> Iterator[Row]:
         return json_lines(everything, source)
     if suffix == ".json":
         return json_document(everything, source)
-    wanted = " and ".join(map(repr, columns))
+    wanted = ", or ".join(" and ".join(map(repr, columns)) for columns in headers)
     raise InputError(
         f"it is not JSON, and none of its first {MAX_LINES_ABOVE_HEADER} lines is a CSV header "
-        f"with {wanted}. Add a header, or name the column with --text-column."
+        f"with {wanted}. Add a header, or name the column with {flag}."
     )

@@ -40,6 +40,9 @@ class Row:
     problem: str | None = None
     """Why the row could not be read."""
 
+    def has(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.fields)
+
     def get(self, column: str) -> Any:
         """A column's value, or `None`."""
         name = self._name(column)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 import shutil
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -16,6 +15,7 @@ import onnxruntime
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from jevfilter._folders import cache_folder
 from jevfilter.errors import MissingExtraError
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION, family_of
@@ -43,16 +43,10 @@ def check_runtime(checkpoint: Checkpoint) -> None:
         raise MissingExtraError(f"The architecture of {checkpoint.name}", "torch")
 
 
-def _cache_folder() -> Path:
-    if folder := os.environ.get("JEVFILTER_CACHE"):
-        return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jevfilter"
-
-
 def _converted(checkpoint: Checkpoint, precision: str) -> Path:
     """Convert once. The folder appears whole or not at all, however many processes start."""
     key = hashlib.sha256(checkpoint.identity.encode()).hexdigest()[:16]
-    folder = _cache_folder() / f"{key}-{precision}-{GRAPH_VERSION}"
+    folder = cache_folder() / f"{key}-{precision}-{GRAPH_VERSION}"
     if not folder.exists():
         from jevfilter.judges.local.graphs.convert import convert
 

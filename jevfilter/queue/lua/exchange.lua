@@ -3,6 +3,7 @@
 
 local MAX_SET_ASIDE, MAX_KEPT_BYTES = 100, 100000
 local MAX_SKIPPED = 1000 -- Expired items and idle tenants in one call, which blocks Redis.
+local MAX_BYTES = 4 * 2 ^ 20 -- Roughly, in one reply, which must arrive before the call times out.
 
 local worker, pool = ARGV[1], ARGV[2]
 local room, bulk_owed, interactive_room, spare = tonumber(ARGV[3]), tonumber(ARGV[4]),
@@ -40,7 +41,11 @@ for client, list in pairs(replies) do
   redis.pcall('XADD', inbox(client), 'NOMKSTREAM', '*', unpack(list)) -- One must not fail all.
 end
 
-local items, expired, skipped, has_suspect = {}, 0, 0, false
+local items, bytes, expired, skipped, has_suspect = {}, 0, 0, 0, false
+
+local function has_done_enough()
+  return skipped >= MAX_SKIPPED or bytes >= MAX_BYTES
+end
 
 local has_left = setmetatable({}, {__index = function(known, client)
   known[client] = redis.call('EXISTS', inbox(client)) == 0
@@ -61,7 +66,7 @@ local function offer(stream, entry, deaths)
     stream, entry[1], deaths, age(entry[1]), left < 2 ^ 52 and left or -1,
     f.v or '', f.client or '', f.id or '', f.timeout or '', f.trace or '', body,
   }
-  has_suspect = has_suspect or deaths >= ALONE
+  bytes, has_suspect = bytes + #body, has_suspect or deaths >= ALONE
   return #body + OVERHEAD
 end
 
@@ -77,7 +82,7 @@ end
 
 -- Takes from a lane until the worker has `goal` new items: first what was handed back.
 local function take(lane, goal)
-  local function wants_more() return #items < goal and skipped < MAX_SKIPPED and not has_suspect end
+  local function wants_more() return #items < goal and not (has_suspect or has_done_enough()) end
   while wants_more() do
     local returned = redis.call('LPOP', lane .. ':returned')
     if not returned then break end
@@ -93,7 +98,10 @@ local function take(lane, goal)
     local tenant = redis.call('ZRANGE', ring, 0, 0)[1]
     if not tenant then break end
     local stream, cost = lane .. ':in:' .. tenant, 0
-    local entries = unread(stream, math.ceil((goal - #items) / redis.call('ZCARD', ring)))
+    local queued = tonumber(redis.call('HGET', lane .. ':bytes', tenant)) or 0
+    local fit = MAX_BYTES * (redis.call('XLEN', stream) + 1) / math.max(queued, 1)
+    local turn = (goal - #items) / redis.call('ZCARD', ring)
+    local entries = unread(stream, math.ceil(math.min(turn, fit)))
     for _, entry in ipairs(entries) do cost = cost + offer(stream, entry, 0) end
     if #entries > 0 then
       redis.call('ZINCRBY', ring, cost, tenant)
@@ -108,4 +116,4 @@ take(pool .. ':bulk', math.min(room, bulk_owed))
 take(pool .. ':interactive', math.min(room, #items + interactive_room))
 take(pool .. ':bulk', math.min(room, spare))
 settle()
-return {items, expired, skipped >= MAX_SKIPPED and 1 or 0}
+return {items, expired, has_done_enough() and 1 or 0}

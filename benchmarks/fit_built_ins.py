@@ -1,0 +1,52 @@
+"""Calibrates the built-in policies for the default judge, and rewrites their file of maps.
+
+    python benchmarks/fit_built_ins.py DATA_FOLDER
+
+It sees only the tuning third of each set. Run it whenever the judge's fingerprint or a built-in
+rule's wording changes.
+"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import jevfilter
+from jevfilter.calibration.fitting import fit
+from jevfilter.calibration.policy_text import commented
+from labelled import Sets
+
+FITTED_ON = {
+    "relevance": "trecqa",
+    "safety": "moderation",
+    "spam": "sms_spam",
+    "injection": "injection",
+    "groundedness": "groundedness",
+}
+ORDINARY_TEXTS = 50
+
+
+def main() -> None:
+    sets, policies = Sets(argparse.ArgumentParser(description=__doc__.splitlines()[0])), {}
+    for policy, name in FITTED_ON.items():
+        more = []
+        if policy == "injection":  # Its own cases have no ordinary passages or messages.
+            for source in ("boolq", "sms_spam"):
+                texts = [
+                    e for e in sets.examples(source, "tuning") if source == "boolq" or not e.label
+                ]
+                more += [replace(e, label=0, query=None) for e in texts[:ORDINARY_TEXTS]]
+        table, scored = sets.scored(name, "tuning", more)
+        policies[policy] = {
+            "rows": len(scored.examples),
+            "wordings": [rule.wording for rule in table.rules.values()],
+            "log_odds": fit(scored.overall(table), scored.columns.truth),
+        }
+    fitted = {"version": 1, "fingerprint": sets.judge.describe().fingerprint, "policies": policies}
+    path = Path(jevfilter.__file__).parent / "policies" / "calibrations.toml"
+    path.write_text(commented(fitted, "Written by benchmarks/fit_built_ins.py."), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""The labelled sets as `calibrate` sees them, scored by a judge under the built-in policies."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from common import CASES, Row, load
+from jevfilter import Policy, _sync, resolve_judge
+from jevfilter._folders import cache_folder
+from jevfilter.calibration.examples import Example, usable
+from jevfilter.calibration.scoring import Scored, Table, score
+from jevfilter.judges.kept import KeptScores
+from jevfilter.policy import FilterPolicy
+from jevfilter.rules import FilterRule
+
+_ASK = FilterRule(question="{query}", threshold=0.5, action="keep")
+
+
+def _passage(row: Row) -> Iterable[Example]:
+    yield Example(0, row["document"], row["label"], row["query"])
+
+
+def _text(row: Row) -> Iterable[Example]:
+    yield Example(0, row["text"], row["label"])
+
+
+def _question(row: Row) -> Iterable[Example]:
+    yield Example(0, row["passage"], row["label"], row["question"])
+
+
+def _answers(row: Row) -> Iterable[Example]:
+    for label, kind in enumerate(("supported", "unsupported")):
+        yield Example(0, row[kind], label, sources=(row["source"],), group=row["id"])
+
+
+_SETS: dict[str, tuple[Table, Callable[[Row], Iterable[Example]]]] = {
+    "trecqa": (Policy.load("relevance").for_filter(), _passage),
+    "scifact": (Policy.load("relevance").for_filter(), _passage),
+    "sms_spam": (Policy.load("spam").for_moderation(), _text),
+    "moderation": (Policy.load("safety").for_moderation(), _text),
+    "boolq": (FilterPolicy(rules={"answer": _ASK}), _question),
+    "injection": (Policy.load("injection").for_moderation(), _text),
+    "groundedness": (Policy.load("groundedness").for_moderation(), _answers),
+}
+
+
+class Sets:
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("data", type=Path, help="the folder of labelled sets")
+        parser.add_argument("--judge", default="local")
+        parser.add_argument("--scores", type=Path, default=cache_folder() / "scores.sqlite")
+        args = parser.parse_args()
+        logging.getLogger("jevfilter").setLevel(logging.ERROR)
+        self._data = args.data
+        self.judge = KeptScores(resolve_judge(args.judge), args.scores)
+
+    def examples(self, name: str, part: str) -> list[Example]:
+        folder = CASES if (CASES / f"{name}.jsonl").exists() else self._data
+        return usable([e for row in load(folder, name, part) for e in _SETS[name][1](row)])
+
+    def scored(self, name: str, part: str, more: Iterable[Example] = ()) -> tuple[Table, Scored]:
+        table = _SETS[name][0]
+        found = _sync.run(score(self.judge, table, [*self.examples(name, part), *more]))
+        assert not found.not_judged, "leaving rows out would flatter the figures"
+        return table, found

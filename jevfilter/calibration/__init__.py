@@ -1,0 +1,1 @@
+"""Choosing thresholds from labelled rows, and measuring a policy on them."""

@@ -1,0 +1,219 @@
+"""Gives a policy's table new thresholds that meet targets, with its maps and its guarantee."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jevfilter.calibration import fitting, search
+from jevfilter.calibration.bounds import Floats
+from jevfilter.calibration.scoring import Scored, Table
+from jevfilter.calibration.search import Sample
+from jevfilter.errors import ConfigError, JevFilterError
+from jevfilter.guarantees import Calibration, Guarantee, Measure, Target, log_odds
+from jevfilter.policy import FilterPolicy, ModerationPolicy
+from jevfilter.rules import Rule
+
+ACTIONS = {"keep": ["keep"], "flag": ["review", "block"], "block": ["block"]}
+
+Levels = dict[str, float]
+"""A threshold for each rule, as raw log-odds."""
+
+
+class ShortfallError(JevFilterError):
+    """The rows do not support the targets. The message says what they would."""
+
+
+def targets_for(table: Table, values: Mapping[Measure, float]) -> list[Target]:
+    """In moderation, recall is about all that is flagged, and the others about what is blocked."""
+    if isinstance(table, FilterPolicy):
+        return [Target(measure=m, value=value, action="keep") for m, value in values.items()]
+    blocks = any(rule.action == "block" for rule in table.rules.values())
+    return [
+        Target(measure=m, value=value, action="block" if blocks and m != "recall" else "flag")
+        for m, value in values.items()
+    ]
+
+
+def check_certifiable(table: Table) -> None:
+    keeping = sum(rule.action == "keep" for rule in table.rules.values())
+    if isinstance(table, FilterPolicy) and table.min_keep and keeping > 1:
+        raise ConfigError("`min_keep` cannot be calibrated with several rules that keep.")
+
+
+def certify(
+    table: Table,
+    scored: Scored,
+    targets: Sequence[Target],
+    confidence: float,
+    *,
+    group: str | None = None,
+    strata: str | None = None,
+) -> Table:
+    """`group` and `strata` name the columns that the examples' own came from."""
+    columns = scored.columns
+    is_estimate = columns.weights is not None and columns.strata is None
+    risk = None if is_estimate else (1 - confidence) / len(targets)
+    table = table.without_guarantee(scored.fingerprint)
+    finder = _Finder(scored, targets, risk)
+    points = fitting.fit(scored.overall(table), columns.truth, columns.weights)
+
+    def calibrated(name: str, **levels: float) -> Any:
+        spread = fitting.spread_of(scored.of_rule(name), columns.units, columns.weights)
+        rule = table.rules[name]
+        calibration = Calibration(
+            fingerprint=scored.fingerprint, wording=rule.wording, log_odds=points, spread=spread
+        )
+        return rule.calibrated(calibration, levels)
+
+    if isinstance(table, FilterPolicy):
+        level = finder.find(_keep_scores(table, scored), "keep")
+        changed = {table.ranking_rule: calibrated(table.ranking_rule, threshold=level)}
+    else:
+        flag, block = _moderation_levels(table, scored, finder)
+        changed = {
+            name: calibrated(
+                name, threshold=block.get(name, flag[name]), review_threshold=flag[name]
+            )
+            for name in table.rules
+        }
+    final = table.model_copy(update={"rules": {**table.rules, **changed}})
+    finder.confirm(scored.replay(final)[0])
+
+    lengths = [len(example.text) for example in scored.examples]
+    sizes = list(map(len, scored.batches))
+    is_filter = isinstance(final, FilterPolicy)
+    guarantee = Guarantee(
+        targets=tuple(targets),
+        confidence=None if is_estimate else confidence,
+        per=group or ("query" if is_filter else None),
+        strata=strata,
+        fingerprint=scored.fingerprint,
+        settings=final.settings,
+        labels=columns.digest,
+        characters=(min(lengths), max(lengths)),
+        passages=(min(sizes), max(sizes)) if final.has_limits else None,
+        metadata=tuple(scored.examples[0].metadata),
+    )
+    return final.model_copy(update={"guarantee": guarantee})
+
+
+def _keep_scores(table: FilterPolicy, scored: Scored) -> Floats:
+    """The highest threshold at which each passage is kept, with every other rule and limit applied.
+
+    Passages are admitted in order of relevance, so a threshold only cuts short what is kept at 0.
+    """
+    name = table.ranking_rule
+    lenient = table.rules[name].model_copy(update={"threshold": 0.0, "calibration": None})
+    actions, raw = scored.replay(table.model_copy(update={"rules": {**table.rules, name: lenient}}))
+    scores = np.where(np.equal(actions, "keep"), _odds(raw), -math.inf)
+    for batch in scored.batches if table.min_keep else ():
+        kept = sorted((n for n in batch if actions[n] == "keep"), key=lambda n: -raw[n])
+        scores[kept[: table.min_keep]] = math.inf
+    return scores
+
+
+def _moderation_levels(
+    table: ModerationPolicy, scored: Scored, finder: _Finder
+) -> tuple[Levels, Levels]:
+    """Move all the rules' thresholds by the same log-odds, which keeps the balance between them."""
+    flag, block = {}, {}
+    for name, rule in table.rules.items():
+        lowest = rule.threshold if rule.review_threshold is None else rule.review_threshold
+        flag[name] = _raw_level(rule, lowest)
+        if rule.action == "block":
+            block[name] = _raw_level(rule, rule.threshold)
+    for action, levels in (("flag", flag), ("block", block)):
+        if finder.has_target(action):
+            excess = [_odds(scored.of_rule(name)) - level for name, level in levels.items()]
+            shift = finder.find(np.max(excess, axis=0), action)
+            levels.update({name: level + shift for name, level in levels.items()})
+    # Where they cross, the one without a target gives way. Flagging more never costs recall.
+    if finder.has_target("block"):
+        return {n: min(level, block.get(n, math.inf)) for n, level in flag.items()}, block
+    return flag, {name: max(level, flag[name]) for name, level in block.items()}
+
+
+def _raw_level(rule: Rule, threshold: float) -> float:
+    return log_odds(rule.calibration.invert(threshold) if rule.calibration else threshold)
+
+
+def _odds(raw: Floats) -> Floats:
+    return np.array([log_odds(p) for p in raw])
+
+
+class _Finder:
+    def __init__(self, scored: Scored, targets: Sequence[Target], risk: float | None) -> None:
+        self._columns = scored.columns
+        self._examples = scored.examples
+        self._targets = targets
+        self._risk = risk
+        self._expected: dict[str, Sample] = {}
+
+    def has_target(self, action: str) -> bool:
+        return any(target.action == action for target in self._targets)
+
+    def find(self, scores: Floats, action: str) -> float:
+        columns = self._columns
+        weights = columns.weights if self._risk is None else None
+        sample = Sample(scores, columns.labels, columns.units, weights, columns.strata)
+        targets = [target for target in self._targets if target.action == action]
+        found = search.threshold(sample, targets, self._risk)
+        if found is None:
+            alone = [t for t in targets if search.threshold(sample, [t], self._risk) is None]
+            raise ShortfallError(
+                "\n".join(self._shortfall(sample, target) for target in alone)
+                or "each target can be met alone, but no threshold meets them together. Relax one."
+            )
+        self._expected[action] = sample.acting_on(scores >= found)
+        return found
+
+    def confirm(self, actions: Sequence[str]) -> None:
+        """The policy as written must do what was tested. It may only flag more, for recall."""
+        for target in self._targets:
+            tested = self._expected[target.action].scores > 0
+            acted = np.isin(actions, ACTIONS[target.action])
+            may_add = target.measure == "recall"
+            if (tested & ~acted).any() or (not may_add and (acted & ~tested).any()):
+                raise ShortfallError(
+                    "the scores at the threshold are too close together for a policy to tell "
+                    "apart. Try a slightly different target."
+                )
+
+    def _shortfall(self, sample: Sample, target: Target) -> str:
+        lines = [f"these rows cannot show that {target}."]
+        if self._risk is not None:
+            needed, (have, where) = (
+                search.cases_needed(target, self._risk),
+                self._cases(sample, target),
+            )
+            label = 0 if target.measure == "false_positive_rate" else 1
+            unit = "rows" if sample.is_by_row else "queries or groups that have a row"
+            lines.append(
+                f"That takes at least {needed:,} independent {unit} labelled {label}, without an "
+                f"error among them, and more with errors. There are {have:,}{where}."
+            )
+        errors, cases = sample.curve(target.measure)
+        if target.measure == "recall" and errors[0] > 1e-9:
+            lines.append(
+                f"Even at a threshold of 0, {errors[0] / cases[0]:.1%} are lost to top_k, the "
+                "token budget or other rules."
+            )
+        best = search.best_possible(sample, target, self._risk)
+        lines.append(f"They can show that {best}." if best else "Nor can they show any lower one.")
+        return "\n".join(lines)
+
+    def _cases(self, sample: Sample, target: Target) -> tuple[int, str]:
+        """How many cases count towards a target, in the stratum that has fewest."""
+        counts = sample.labels == (0 if target.measure == "false_positive_rate" else 1)
+        if sample.strata is None:
+            return len(set(sample.units[counts])), ""
+        firsts = np.unique(sample.strata, return_index=True)[1]
+        have, first = min(
+            (len(set(sample.units[counts & (sample.strata == sample.strata[n])])), n)
+            for n in firsts
+        )
+        return have, f" in the stratum {self._examples[first].stratum!r}"

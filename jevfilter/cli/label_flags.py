@@ -1,0 +1,80 @@
+"""The flags of `sample`, `calibrate` and `eval`. The last two import their libraries when run."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+
+from jevfilter.cli import flags, sample
+from jevfilter.errors import require_extra
+
+_EXTRA = ("jinja2", "matplotlib", "numpy", "scipy", "sklearn", "tomli_w")
+
+
+def add_sample(parser: argparse.ArgumentParser) -> None:
+    flags.add_file(parser, None)
+    add = parser.add_argument
+    sizes = f"{sample.QUERIES} queries, or {sample.TEXTS} texts"
+    add("--size", type=int, metavar="N", help=f"default: {sizes}")
+    add("--output", type=Path, metavar="FILE", help="a new CSV file (default: standard output)")
+    add("--seed", type=int, default=0)
+    add("--balance", action="store_true", help="as many of each action, with weights")
+    parser.set_defaults(run=sample.run)
+
+
+def add_calibrate(parser: argparse.ArgumentParser) -> None:
+    flags.add_judge(parser)
+    _add_labelled(parser)
+    group = parser.add_argument_group("targets; several then hold together")
+    for flag, meaning in (
+        ("--recall", "keep at least this share of relevant passages, or flag it of violations"),
+        ("--precision", "at least this share of what is kept or blocked deserves it"),
+        ("--false-positive-rate", "keep or block at most this share of the other rows"),
+    ):
+        group.add_argument(flag, type=flags.share, metavar="SHARE", help=meaning)
+    group.add_argument("--confidence", type=flags.share, default=0.95, help="default: 0.95")
+    group.add_argument("--per-stratum", metavar="COLUMN", help="meet them for each of its values")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="the policy to write")
+    parser.set_defaults(run=_late("calibrate"))
+
+
+def add_eval(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--judge", action="append", help=f"{flags.JUDGE_HELP}; repeat it to compare")
+    _add_labelled(parser)
+    add("--price", type=flags.amount, action="append", help="of an hour, once for each judge")
+    for flag, side in (("--min", "below"), ("--max", "above")):
+        meaning = f"exit with 1 {side} this"
+        add(
+            flag,
+            type=flags.named_number,
+            action="append",
+            default=[],
+            metavar="METRIC=N",
+            help=meaning,
+        )
+    add("--format", choices=["text", "json"], help="default: text, or json when piped")
+    add("--output", type=Path, metavar="FILE", help="also write the JSON here")
+    add("--report", type=Path, metavar="FILE", help="write an HTML report here")
+    parser.set_defaults(run=_late("evaluate"))
+
+
+def _add_labelled(parser: argparse.ArgumentParser) -> None:
+    flags.add_file(parser, None)
+    flags.add_policy(parser, None)
+    add = parser.add_argument
+    add("--label-column", metavar="NAME", default="label", help="default: label")
+    add("--positive", metavar="a,b", help="the labels that mean yes; all others then mean no")
+    add("--group-by", metavar="COLUMN", help="rows that share this are not independent")
+    add("--scores", type=Path, metavar="FILE", help="where scores are kept (default: the cache)")
+    flags.add_filtering(parser, "limits for each query")
+
+
+def _late(module: str) -> Callable[[argparse.Namespace], int]:
+    def run(args: argparse.Namespace) -> int:
+        require_extra(f"`jevfilter {args.command}`", "calibration", *_EXTRA)
+        return int(importlib.import_module(f"jevfilter.cli.{module}").run(args))
+
+    return run
