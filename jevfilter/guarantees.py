@@ -112,7 +112,8 @@ class Target(Model):
         if self.measure == "recall":
             return f"at least {share} of {good} are {done}"
         if self.measure == "precision":
-            return f"at least {share} of what is {done} are {good}"
+            kind = "passages are relevant" if self.action == "keep" else "texts are violations"
+            return f"at least {share} of {done} {kind}"
         return f"at most {share} of {bad} are {done}"
 
 

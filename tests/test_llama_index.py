@@ -46,7 +46,7 @@ async def test_a_query_engine_on_the_real_model(index):
         assert TYRES not in prompt
         assert "jevfilter" not in prompt
         (node,) = response.source_nodes
-        assert node.score > 0.9
+        assert 0.75 < node.score < 0.9  # Calibrated. The raw confidence is over 0.999.
         assert "jevfilter" not in node.get_content(MetadataMode.EMBED)
 
 

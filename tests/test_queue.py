@@ -35,7 +35,10 @@ def blocked(queue, capacity=1, **options):
     judge = GatedJudge(capacity=capacity)
     queue.worker(judge, **options)
     client = queue.client()
-    for lane, count in (("bulk", capacity + min(capacity, 4)), ("interactive", max(1, capacity // 8))):
+    for lane, count in (
+        ("bulk", capacity + min(capacity, 4)),
+        ("interactive", max(1, capacity // 8)),
+    ):
         total = len(judge.requests) + count
         for number in range(count):
             send(client, f"hold {lane} {number}", lane=lane, tenant="blocker")

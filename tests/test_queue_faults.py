@@ -355,10 +355,10 @@ def test_a_full_redis_refuses_new_items_and_finishes_the_rest(tmp_path, caplog):
         assert set(causes) == {None, "overloaded"}
         # These answers come to 15 MB, but the cache is held to a quarter of the memory.
         many = dict.fromkeys(("q", "long" * 4000), QUESTIONS["q"])
-        assert all(
-            r.answers["q"].judged
-            for r in client.ask_many(Request(text=str(n), questions=many) for n in range(1000))
-        )
+        for first in range(0, 1000, 100):
+            asked = [Request(text=str(n), questions=many) for n in range(first, first + 100)]
+            assert all(response.answers["q"].judged for response in client.ask_many(asked))
+            time.sleep(messages.BEAT_SECONDS)  # The replies are deleted once in a beat.
     assert "before --queue-mb does" in caplog.text
 
 

@@ -194,8 +194,10 @@ class _Finder:
             unit = "rows" if sample.is_by_row else "queries or groups that have a row"
             lines.append(
                 f"That takes at least {needed:,} independent {unit} labelled {label}, without an "
-                f"error among them, and more with errors. There are {have:,}{where}."
+                f"error among them. There are {have:,}{where}."
             )
+            if have >= needed:
+                lines.append("With the errors here, it takes more of them or a better judge.")
         errors, cases = sample.curve(target.measure)
         if target.measure == "recall" and errors[0] > 1e-9:
             lines.append(

@@ -11,6 +11,8 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from support.processes import ROOT, free_port, running, wait_for
 
 BIN = ROOT / ".venv-vllm" / "bin"
@@ -50,10 +52,11 @@ def tiny_checkpoint():
     sources += [canvas / f"{name}.py" for name in ("wording", "template", "compiler", "reference")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     folder = ROOT / "build" / f"tiny-{digest[:12]}"
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        subprocess.run([sys.executable, sources[0], partial], check=True)
-        partial.rename(folder)
+    with FileLock(ROOT / "build" / "tiny.lock"):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            subprocess.run([sys.executable, sources[0], partial], check=True)
+            partial.rename(folder)
     return folder
 
 
