@@ -70,9 +70,7 @@ def exact_binomial(sample: Sample, target: Target) -> float | None:
 
 
 def promises(sets: Sets) -> int:
-    print(
-        "| Set | Target | Drawn | Ours holds | Naive holds | Ours lets go | Naive | Exact binomial |"
-    )
+    print("| Set | Target | Drawn | Ours holds | Naive holds | Ours prunes | Naive | Binomial |")
     print("|---" * 8 + "|")
     missed = 0
     for name, measure, value, size in PROMISES:
@@ -101,7 +99,8 @@ def promises(sets: Sets) -> int:
         cells = [TITLES[name], f"{measure.replace('_', ' ')} {value:g}"]
         cells.append(f"{size:,} {'rows' if pool.is_by_row else 'queries'}")
         cells += [f"{share:.1%}" for share in (held["ours"], held["naive"], *pruned.values())]
-        print("|", " | ".join(cells), "|" + " |" * (3 - len(ways)), "**missed**" * int(is_missed))
+        cells[-1] += ", **missed**" * int(is_missed)
+        print("|", " | ".join(cells), "|" + " |" * (3 - len(ways)))
     return missed
 
 
@@ -121,9 +120,13 @@ def probabilities(sets: Sets) -> int:
             f"raw {others[0].calibration_error(even):.3f})"
         )
         report.add(TITLES[name], measure, len(raw), error.value, at_most=0.05)
-        briers = [round(other.brier(even), 3) for other in others]
-        measure = f"Brier score, cross-fitted (raw {briers[0]:.3f}, base rate {briers[1]:.3f})"
-        report.add(TITLES[name], measure, len(raw), ours.brier(even), at_most=min(briers))
+        briers = [other.brier(even) for other in others]
+        brier = ours.brier(even)
+        measure = (
+            f"Brier score, times the better of raw and base rate ({brier:.4f}; "
+            f"{briers[0]:.4f} and {briers[1]:.4f})"
+        )
+        report.add(TITLES[name], measure, len(raw), brier / min(briers), at_most=1)
         if any(rule.calibration for rule in table.rules.values()):
             measure = "calibration error of the built-in policy"
             report.add(TITLES[name], measure, len(raw), shipped.calibration_error(even))

@@ -62,7 +62,7 @@ def _built_in(name: str) -> Policy:
             fingerprint=fitted["fingerprint"], wording=rule.wording, log_odds=own["log_odds"]
         )
         levels = {k: log_odds(v) for k in THRESHOLDS if (v := getattr(rule, k, None)) is not None}
-        return rule.calibrated(calibration, levels, digits=4)
+        return rule.calibrated(calibration, levels, digits=6)
 
     tables = {
         key: table.model_copy(update={"rules": {n: calibrated(r) for n, r in table.rules.items()}})

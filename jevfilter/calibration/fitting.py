@@ -16,7 +16,7 @@ from jevfilter.guarantees import Calibration, Spread, log_odds
 _MAX_PIECES = 4
 _RARER_ROWS_FOR_A_PIECE = 40
 _MIN_SLOPE, _MIN_WIDTH = 0.02, 0.5
-_STIFFNESS = 2.0
+_STIFFNESS = 100.0  # A bend must earn its place: on a few hundred rows, most are noise.
 _FOLDS = 5
 
 Points = tuple[tuple[float, float], ...]
