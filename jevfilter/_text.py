@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from jevfilter.answers import Span
@@ -43,6 +44,11 @@ def sentences(text: str) -> list[Span]:
 def without_surrogates(text: str) -> str:
     """Replace what UTF-8 cannot encode, one character for one, so that spans still hold."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def canonical(text: str) -> str:
+    """The same for texts that differ only in white space, or in how accents are encoded."""
+    return one_line(unicodedata.normalize("NFC", text))
 
 
 def one_line(text: str) -> str:

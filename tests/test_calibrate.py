@@ -125,6 +125,15 @@ def test_neither_repeats_nor_rows_of_one_author_add_up_to_a_guarantee(calibrate)
     assert "There are 40." in calibrate(rows, *flags, "--group-by", "author").err
 
 
+def test_white_space_and_the_encoding_of_accents_make_no_new_query(calibrate):
+    forms = ["café {}", " café  {} ", "cafe\u0301\xa0{}"]
+    rows = [
+        row | {"query": forms[number % 3].format(row["query"])}
+        for number, row in enumerate(passages(30))
+    ]
+    assert "There are 30." in calibrate(rows, "--recall", 0.95).err
+
+
 def test_targets_that_exclude_each_other(calibrate):
     finished = calibrate(passages(300, gap=1), "--recall", 0.9, "--false-positive-rate", 0.1)
     assert (finished.status, "no threshold meets them together" in finished.err) == (1, True)

@@ -121,8 +121,9 @@ def test_metrics_and_status_agree_with_what_happened(queue, capsys):
     assert json.loads(capsys.readouterr().out)[0]["lanes"]["bulk"]["running"] == 2
 
 
-def test_status_with_nothing_there(queue, capsys):
-    assert main(["status", "--redis", queue.url]) == 1
+def test_status_with_nothing_there(queue, capsys, monkeypatch):
+    monkeypatch.setenv("JEVFILTER_JUDGE", f"{queue.url}?tenant=shop")
+    assert main(["status"]) == 1
     assert "no workers" in capsys.readouterr().out
     assert main(["status", "--redis", f"redis://:secret@127.0.0.1:{free_port()}"]) == 1
     assert "cannot reach Redis" in capsys.readouterr().err

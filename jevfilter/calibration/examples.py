@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
+from jevfilter._text import canonical
 from jevfilter.calibration.bounds import Floats, Ints
 from jevfilter.calibration.search import CONTESTED
 from jevfilter.errors import ConfigError
@@ -32,15 +34,16 @@ class Example:
     stratum: str | None = None
     weight: float = 1.0
 
-    @property
+    @cached_property
     def identity(self) -> Hashable:
-        """All that the judge sees."""
-        return self.text, self.query, self.history, self.sources, repr(self.metadata)
+        """All that the judge sees, but for differences that make no new case."""
+        query = self.query and canonical(self.query)
+        return canonical(self.text), query, self.history, self.sources, repr(self.metadata)
 
-    @property
+    @cached_property
     def batch(self) -> Hashable:
         """What it is decided together with."""
-        return self.identity if self.query is None else (self.query, self.history)
+        return self.identity if self.query is None else (canonical(self.query), self.history)
 
     @property
     def unit(self) -> Hashable:

@@ -104,7 +104,9 @@ def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
 
 def _add_redis(parser: argparse.ArgumentParser, model_help: str) -> None:
     parser.add_argument(
-        "--redis", metavar="URL", help=f"default: $JEVFILTER_REDIS, or {DEFAULT_URL}"
+        "--redis",
+        metavar="URL",
+        help=f"default: $JEVFILTER_REDIS, a queue in $JEVFILTER_JUDGE, or {DEFAULT_URL}",
     )
     parser.add_argument("--model", metavar="NAME", help=model_help)
 

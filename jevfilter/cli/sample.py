@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from jevfilter._text import canonical
 from jevfilter.cli import sheets
 from jevfilter.cli.progress import notices
 from jevfilter.cli.reading.detect import read_rows
@@ -82,8 +83,8 @@ def _drawn(
     bad_rows = 0
     for row in rows:
         try:
-            text = row.text(column)
-            unit = (row.text("query"), row.get("history")) if has_query else text
+            text = canonical(row.text(column))
+            unit = (canonical(row.text("query")), row.get("history")) if has_query else text
             stratum = _action(row) if args.balance else ""
         except RowError as error:
             bad_rows += 1

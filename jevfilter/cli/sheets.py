@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from jevfilter._text import canonical
 from jevfilter.cli.reading.rows import InputError, Row, RowError, column_key
 from jevfilter.cli.writing import unescaped
 from jevfilter.guarantees import digest
@@ -33,7 +34,7 @@ def first_good(rows: Iterator[Row]) -> tuple[Row, Iterator[Row]]:
 def check_of(row: Row, text_column: str) -> str:
     """Shows whether a row's texts came back as they went. White space may change on the way."""
     texts = (row.get(column) for column in ("query", text_column))
-    words = [str(text or "").encode(errors="replace").decode().split() for text in texts]
+    words = [canonical(str(text or "").encode(errors="replace").decode()) for text in texts]
     return f"x{digest(words)[:10]}"  # The letter keeps a spreadsheet from reading a number.
 
 

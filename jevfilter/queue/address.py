@@ -108,5 +108,7 @@ def parse(url: str, others: Collection[str] = (), **given: Any) -> tuple[Address
 
 def parse_queue(url: str | None, model: str | None) -> Address:
     """Read a service's `--redis`. A client's URL will do: its own options are left aside."""
-    url = url or os.environ.get("JEVFILTER_REDIS") or DEFAULT_URL
+    judge = os.environ.get("JEVFILTER_JUDGE", "")
+    usual = judge if judge.partition("://")[0] in SCHEMES else DEFAULT_URL
+    url = url or os.environ.get("JEVFILTER_REDIS") or usual
     return parse(url, CLIENT_OPTIONS, model=model)[0]

@@ -30,7 +30,8 @@ class Worker:
 
     Args:
         judge: A judge or its name. By default `$JEVFILTER_JUDGE`, or else `local`.
-        redis: The URL, as for `RedisJudge`. By default `$JEVFILTER_REDIS`, or else localhost.
+        redis: The URL, as for `RedisJudge`. By default `$JEVFILTER_REDIS`, a queue in
+            `$JEVFILTER_JUDGE`, or else localhost.
         model: The name that clients pick these workers by.
         concurrency: Items at once. By default, what the judge says keeps it busy.
         bulk_share: The share of items that bulk gets while both lanes have work.
