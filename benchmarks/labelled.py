@@ -9,7 +9,6 @@ from pathlib import Path
 
 from common import CASES, Row, load
 from jevfilter import Policy, _sync, resolve_judge
-from jevfilter._folders import cache_folder
 from jevfilter.calibration.examples import Example, usable
 from jevfilter.calibration.scoring import Scored, Table, score
 from jevfilter.judges.kept import KeptScores
@@ -51,7 +50,7 @@ class Sets:
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("data", type=Path, help="the folder of labelled sets")
         parser.add_argument("--judge", default="local")
-        parser.add_argument("--scores", type=Path, default=cache_folder() / "scores.sqlite")
+        parser.add_argument("--scores", type=Path, help="where to keep them (default: the cache)")
         args = parser.parse_args()
         logging.getLogger("jevfilter").setLevel(logging.ERROR)
         self._data = args.data

@@ -44,8 +44,7 @@ class Moderator:
         timeout: float | None = None,
     ) -> None:
         self.policy = Policy.load(policy)
-        rules = self.policy.for_moderation().rules.values()
-        self.needs_sources = any(rule.about == "sources" for rule in rules)
+        self.needs_sources = self.policy.for_moderation().needs_sources
         self.judge = resolve_judge(judge)
         self._timeout = checked_timeout(timeout)
 

@@ -128,6 +128,10 @@ class ModerationPolicy(_Table[ModerationRule]):
 
     rules: Mapping[str, ModerationRule] = Field(min_length=1)
 
+    @property
+    def needs_sources(self) -> bool:
+        return any(rule.about == "sources" for rule in self.rules.values())
+
 
 class Policy(Model):
     """One policy file: rules for filtering passages, for moderating texts, or for both."""

@@ -18,7 +18,7 @@ from jevfilter.guarantees import digest
 logger = logging.getLogger("jevfilter")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Example:
     line: int
     text: str

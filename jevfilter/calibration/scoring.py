@@ -68,15 +68,14 @@ class Scored:
         else:
             actions, names = ["drop"] * len(results), [table.ranking_rule]
             for batch in self.batches:
-                sizes = (estimate_tokens(self.examples[index].text) for index in batch)
-                pairs = zip(batch, sizes, strict=True)
-                for kept in select(table, [Candidate(results[n], "", tokens=t) for n, t in pairs])[
-                    1
-                ]:
+                candidates = [
+                    Candidate(results[n], "", tokens=estimate_tokens(self.examples[n].text))
+                    for n in batch
+                ]
+                for kept in select(table, candidates)[1]:
                     actions[batch[kept]] = "keep"
-        return actions, np.array(
-            [max(found[n].confidence or 0 for n in names) for found in results]
-        )
+        confidences = [max(found[name].confidence or 0 for name in names) for found in results]
+        return actions, np.array(confidences)
 
 
 async def score(judge: Judge, table: Table, examples: Sequence[Example]) -> Scored:
@@ -110,19 +109,17 @@ async def score(judge: Judge, table: Table, examples: Sequence[Example]) -> Scor
             logger.info("Judged %s of %s rows.", f"{done:,}", f"{len(examples):,}")
         return verdict
 
-    verdicts = dict(
-        zip(map(id, examples), await in_order(ask, examples, info.capacity), strict=True)
-    )
-    failed = [example for example in examples if not verdicts[id(example)].judged]
-    if failed and (failure := verdicts[id(failed[0])].not_judged):
+    verdicts = dict(zip(examples, await in_order(ask, examples, info.capacity), strict=True))
+    failed = [example for example in examples if not verdicts[example].judged]
+    if failed and (failure := verdicts[failed[0]].not_judged):
         logger.warning("Not judged: %s: %s.", lines_of(failed[:1]), failure.message)
     kept = without(examples, failed, "were not judged")
     if failed and not kept:
         raise not_judged("error", "no row is left that the judge could read")
-    fingerprints = {verdicts[id(example)].fingerprint for example in kept} or {info.fingerprint}
+    fingerprints = {verdicts[example].fingerprint for example in kept} or {info.fingerprint}
     if len(fingerprints) > 1:
         raise ConfigError("the judge's model changed during the run. Run again.")
-    raw = [{n: r.confidence or 0 for n, r in verdicts[id(e)].rules.items()} for e in kept]
+    raw = [{n: r.confidence or 0 for n, r in verdicts[e].rules.items()} for e in kept]
     return Scored(kept, raw, fingerprints.pop(), len(failed))
 
 

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jevfilter import _sync
-from jevfilter._folders import cache_folder
-from jevfilter.calibration.examples import Example, usable
+from jevfilter.calibration.examples import Columns, Example, usable
 from jevfilter.calibration.scoring import Scored, Table, score
 from jevfilter.cli import sheets
 from jevfilter.cli.flags import listed
@@ -22,7 +21,7 @@ from jevfilter.cli.reading.rows import InputError, Row, RowError, as_text
 from jevfilter.filter import adjusted
 from jevfilter.judges.base import Judge
 from jevfilter.judges.kept import KeptScores
-from jevfilter.policy import FilterPolicy, Policy
+from jevfilter.policy import Policy
 
 logger = logging.getLogger("jevfilter")
 
@@ -54,10 +53,8 @@ class Labelled:
     def scored(self, judge: Judge, path: Path | None) -> tuple[Scored, float]:
         """Also give the seconds that the judge took."""
         positive = "relevant" if self.kind == "filter" else "a violation"
-        with contextlib.closing(
-            KeptScores(judge, path or cache_folder() / "scores.sqlite")
-        ) as kept:
-            Scored(self.examples, [], "").columns.check_both_classes(positive)  # Before the work.
+        Columns(self.examples).check_both_classes(positive)  # Before the work, and after it.
+        with contextlib.closing(KeptScores(judge, path)) as kept:
             found = _sync.run(score(kept, self.table, self.examples))
         if kept.reused:
             logger.info("Used %s kept scores of %s.", f"{kept.reused:,}", judge.name)
@@ -79,8 +76,7 @@ def read(args: argparse.Namespace) -> Labelled:
         policy = adjusted(policy, None, args.screen_injection, **limits)
     elif args.screen_injection or args.metadata or set(limits.values()) != {None}:
         raise InputError("limits, --metadata and --screen-injection are for rows with a `query`.")
-    labelled = Labelled(policy, kind, (), 0)
-    reader = _Reader(args, labelled.table, kind)
+    reader = _Reader(args, policy, kind)
     for column in reader.columns:
         if not first.has(column):
             raise InputError(f"line {first.line} has no column {column!r}. See --help.")
@@ -89,8 +85,8 @@ def read(args: argparse.Namespace) -> Labelled:
 
 
 class _Reader:
-    def __init__(self, args: argparse.Namespace, table: Table, kind: str) -> None:
-        self._is_filter = isinstance(table, FilterPolicy)
+    def __init__(self, args: argparse.Namespace, policy: Policy, kind: str) -> None:
+        self._is_filter = kind == "filter"
         self._text = args.text_column or ("document" if self._is_filter else "text")
         self._label = args.label_column
         self._shown = listed(args.metadata)
@@ -101,9 +97,7 @@ class _Reader:
             for label, words in zip((1, 0), _WORDS[kind], strict=True)
             for word in words.split()
         } | {"1": 1, "0": 0}
-        self._needs_sources = any(
-            getattr(r, "about", "") == "sources" for r in table.rules.values()
-        )
+        self._needs_sources = not self._is_filter and policy.for_moderation().needs_sources
         self._weighted: bool | None = None
         self.columns = [self._text, *["query"] * self._is_filter, *self._shown]
         self.columns += filter(None, [self._group, self._strata])

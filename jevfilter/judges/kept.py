@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from jevfilter._folders import cache_folder
 from jevfilter.answers import Response
 from jevfilter.errors import ConfigError
 from jevfilter.judges.base import Judge, JudgeInfo
@@ -22,9 +23,9 @@ _APPLICATION_ID = 0x4A455653
 class KeptScores(Judge):
     """`seconds` adds up what the answers took when they were made, kept or not."""
 
-    def __init__(self, judge: Judge, path: Path) -> None:
+    def __init__(self, judge: Judge, path: Path | None = None) -> None:
         self._judge = judge
-        self._path = path
+        self._path = path = path or cache_folder() / "scores.sqlite"
         self._running = 0
         self._share = self._since = 0.0
         self.seconds = 0.0
