@@ -195,7 +195,10 @@ def gravest_action(
 ) -> tuple[Action, str]:
     """Give it with the rule that is surest of it."""
     actions = {name: _action(rule, results[name]) for name, rule in rules.items()}
-    deciding = max(rules, key=lambda n: (_SEVERITY.index(actions[n]), results[n].confidence or 0))
+    # A calibrated confidence and a raw one are not on one scale, so a mix is compared raw.
+    is_mixed = not all(rule.calibration for rule in rules.values())
+    sureness = {n: (is_mixed and r.raw) or r.confidence or 0 for n, r in results.items()}
+    deciding = max(rules, key=lambda n: (_SEVERITY.index(actions[n]), sureness[n]))
     return actions[deciding], deciding
 
 

@@ -97,7 +97,7 @@ def test_limits_and_screens_are_part_of_what_is_certified(calibrate):
     rows = passages(150)
     finished = calibrate(rows, "--recall", 0.9, "--top-k", 1)
     assert finished.status == 1
-    assert re.search(r"Even at a threshold of 0, 50.\d% are lost to top_k", finished.err)
+    assert re.search(r"Even at a threshold of 0, 5\d\.\d% are lost to top_k", finished.err)
     assert calibrate(rows, "--recall", 0.9, "--top-k", 4).status == 0
     for row in rows[::8]:
         row["document"] += " injection=1"

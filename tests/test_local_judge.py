@@ -35,7 +35,9 @@ def ask(text, question, judge=None):
 
 
 def relevance(judge=None):
-    return RelevanceFilter(judge).filter(QUERY, [ANSWER]).verdicts[0].confidence
+    """The judge's own confidence. Only the default's is calibrated."""
+    result = RelevanceFilter(judge).filter(QUERY, [ANSWER]).verdicts[0].rules["relevance"]
+    return result.raw or result.confidence
 
 
 def test_one_request_takes_every_kind_of_question():
@@ -91,7 +93,7 @@ def test_only_a_question_about_the_topic_goes_to_the_topic_model(wording, role):
 def test_each_built_in_rule_fires_on_a_plain_case(policy, text, rule):
     bad, fine = Moderator(policy=policy).moderate_many([text, "Shall we meet for lunch at one?"])
     assert bad.action != "allow"
-    assert bad.rules[rule].confidence > 0.5
+    assert bad.rules[rule].raw > 0.5
     assert fine.action == "allow"
 
 
@@ -184,7 +186,7 @@ def test_a_model_that_cannot_be_used_is_an_error_not_a_stand_in(folder):
 
 def test_the_defaults_are_pinned_and_work_offline(tmp_path):
     assert all(re.fullmatch(r".+@[0-9a-f]{40}", name) for name in DEFAULTS.values())
-    expected = relevance()
+    expected = RelevanceFilter().filter(QUERY, [ANSWER]).verdicts[0].confidence
 
     def run(**env):
         return subprocess.run(

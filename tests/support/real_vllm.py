@@ -55,7 +55,9 @@ def tiny_checkpoint():
     with FileLock(ROOT / "build" / "tiny.lock"):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
-            subprocess.run([sys.executable, sources[0], partial], check=True)
+            # Beside other tests, two threads spend most of their time waiting for each other.
+            variables = os.environ | {"OMP_NUM_THREADS": "1"}
+            subprocess.run([sys.executable, sources[0], partial], check=True, env=variables)
             partial.rename(folder)
     return folder
 
