@@ -21,7 +21,7 @@ from jevfilter.calibration import fitting, search
 from jevfilter.calibration.evaluation import outcomes_of
 from jevfilter.calibration.metrics import figure
 from jevfilter.calibration.search import Sample
-from jevfilter.guarantees import Target, log_odds
+from jevfilter.guarantees import Target
 from labelled import Sets
 
 DRAWS, RISK, MIN_HELD, MAX_GAP = 1000, 0.05, 0.935, 0.02
@@ -75,7 +75,7 @@ def promises(sets: Sets) -> int:
     missed = 0
     for name, measure, value, size in PROMISES:
         table, scored = sets.scored(name, "all")
-        scores = np.array([log_odds(p) for p in scored.overall(table)])
+        scores = fitting.all_log_odds(scored.overall(table))
         pool = Sample(scores, scored.columns.labels, scored.columns.units)
         members = [np.flatnonzero(pool.units == unit) for unit in np.unique(pool.units)]
         target, rng = Target(measure=measure, value=value, action="keep"), np.random.default_rng(0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jevfilter.calibration import fitting, search
-from jevfilter.calibration.bounds import Floats
+from jevfilter.calibration.bounds import Flags, Floats
 from jevfilter.calibration.scoring import Scored, Table
 from jevfilter.calibration.search import Sample
 from jevfilter.errors import ConfigError, JevFilterError
@@ -109,7 +109,7 @@ def _keep_scores(table: FilterPolicy, scored: Scored) -> Floats:
     name = table.ranking_rule
     lenient = table.rules[name].model_copy(update={"threshold": 0.0, "calibration": None})
     actions, raw = scored.replay(table.model_copy(update={"rules": {**table.rules, name: lenient}}))
-    scores = np.where(np.equal(actions, "keep"), _odds(raw), -math.inf)
+    scores = np.where(np.equal(actions, "keep"), fitting.all_log_odds(raw), -math.inf)
     for batch in scored.batches if table.min_keep else ():
         kept = sorted((n for n in batch if actions[n] == "keep"), key=lambda n: -raw[n])
         scores[kept[: table.min_keep]] = math.inf
@@ -128,7 +128,9 @@ def _moderation_levels(
             block[name] = _raw_level(rule, rule.threshold)
     for action, levels in (("flag", flag), ("block", block)):
         if finder.has_target(action):
-            excess = [_odds(scored.of_rule(name)) - level for name, level in levels.items()]
+            excess = [
+                fitting.all_log_odds(scored.of_rule(name)) - level for name, level in levels.items()
+            ]
             shift = finder.find(np.max(excess, axis=0), action)
             levels.update({name: level + shift for name, level in levels.items()})
     # Where they cross, the one without a target gives way. Flagging more never costs recall.
@@ -141,17 +143,13 @@ def _raw_level(rule: Rule, threshold: float) -> float:
     return log_odds(rule.calibration.invert(threshold) if rule.calibration else threshold)
 
 
-def _odds(raw: Floats) -> Floats:
-    return np.array([log_odds(p) for p in raw])
-
-
 class _Finder:
     def __init__(self, scored: Scored, targets: Sequence[Target], risk: float | None) -> None:
         self._columns = scored.columns
         self._examples = scored.examples
         self._targets = targets
         self._risk = risk
-        self._expected: dict[str, Sample] = {}
+        self._expected: dict[str, Flags] = {}
 
     def has_target(self, action: str) -> bool:
         return any(target.action == action for target in self._targets)
@@ -168,13 +166,13 @@ class _Finder:
                 "\n".join(self._shortfall(sample, target) for target in alone)
                 or "each target can be met alone, but no threshold meets them together. Relax one."
             )
-        self._expected[action] = sample.acting_on(scores >= found)
+        self._expected[action] = scores >= found
         return found
 
     def confirm(self, actions: Sequence[str]) -> None:
         """The policy as written must do what was tested. It may only flag more, for recall."""
         for target in self._targets:
-            tested = self._expected[target.action].scores > 0
+            tested = self._expected[target.action]
             acted = np.isin(actions, ACTIONS[target.action])
             may_add = target.measure == "recall"
             if (tested & ~acted).any() or (not may_add and (acted & ~tested).any()):

@@ -22,9 +22,13 @@ _FOLDS = 5
 Points = tuple[tuple[float, float], ...]
 
 
+def all_log_odds(raw: Floats) -> Floats:
+    return np.array([log_odds(p) for p in raw])
+
+
 def fit(raw: Floats, truth: Floats, weights: Floats | None = None) -> Points:
     """`truth` is 1 or 0 for each row, or a half where its labels disagree."""
-    x = np.array([log_odds(p) for p in raw])
+    x = all_log_odds(raw)
     weights = np.ones(len(x)) if weights is None else weights / weights.mean()
     positives, negatives = truth.sum(), (1 - truth).sum()
     # Platt's targets stop short of 0 and 1, so a sample that separates well is not taken as proof.

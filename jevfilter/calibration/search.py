@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -75,10 +75,6 @@ class Sample:
             parts = [rows & (self.strata == stratum) for stratum in np.unique(self.strata)]
         found = [test(*self.curve(target.measure, part), target.error_rate) for part in parts]
         return np.asarray(np.max(found, axis=0))
-
-    def acting_on(self, acted: Flags) -> Sample:
-        """The same rows, with their actions settled. It has one step."""
-        return replace(self, scores=np.where(acted, math.inf, -math.inf))
 
 
 def _state(measure: Measure, acted: Floats, totals: Floats) -> Floats:

@@ -102,9 +102,9 @@ class FilterJob(Job):
         if batch:
             yield batch
 
-    def read(self, row: Row) -> tuple[tuple[str, list[str]], Passage]:
+    def read(self, row: Row) -> tuple[tuple[str, Sequence[str]], Passage]:
         query, text = row.text("query"), row.text(self.text_column)
-        history = row.texts("history") if row.get("history") else []
+        history = row.history()
         metadata = {column: row.get(column) or None for column in self._shown}
         return (query, history), Passage(text=text, metadata=metadata)
 

@@ -114,7 +114,7 @@ class _Reader:
                 with contextlib.suppress(RowError):
                     if self._is_filter:  # This takes the rest of its query out with it.
                         yield Example(
-                            row.line, f"\0{row.line}", None, row.text("query"), _history(row)
+                            row.line, f"\0{row.line}", None, row.text("query"), row.history()
                         )
         if next(rows, None):
             raise InputError(f"the limit is {MAX_ROWS:,} rows. Draw fewer with `jevfilter sample`.")
@@ -127,7 +127,7 @@ class _Reader:
             text=text,
             label=self._label_of(row),
             query=row.text("query") if self._is_filter else None,
-            history=_history(row) if self._is_filter else (),
+            history=row.history() if self._is_filter else (),
             metadata={column: row.get(column) or None for column in self._shown},
             sources=tuple(row.texts("sources")) if self._needs_sources else None,
             group=group,
@@ -157,10 +157,6 @@ class _Reader:
                 "If it is not a sampling weight, rename the column."
             )
         return weight
-
-
-def _history(row: Row) -> tuple[str, ...]:
-    return tuple(row.texts("history")) if row.get("history") else ()
 
 
 def _number(text: str) -> float:

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from jevfilter.cli.arguments import build_parser
-from jevfilter.cli.status_codes import BAD_USAGE, INTERRUPTED, NOT_JUDGED
-from jevfilter.errors import JevFilterError, NotJudgedError
+from jevfilter.cli.status_codes import INTERRUPTED, status_for
+from jevfilter.errors import JevFilterError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,6 +16,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.run(args))
     except JevFilterError as error:
         print(f"jevfilter: {error}", file=sys.stderr)
-        return NOT_JUDGED if isinstance(error, NotJudgedError) else BAD_USAGE
+        return status_for(error)
     except KeyboardInterrupt:
         return INTERRUPTED

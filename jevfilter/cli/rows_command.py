@@ -12,9 +12,16 @@ from jevfilter.cli.jobs import Job
 from jevfilter.cli.pipeline import results
 from jevfilter.cli.progress import Progress, notices
 from jevfilter.cli.reading.detect import read_rows
-from jevfilter.cli.status_codes import BAD_USAGE, INTERRUPTED, NOT_JUDGED, OK, PIPE_CLOSED
+from jevfilter.cli.status_codes import (
+    BAD_USAGE,
+    INTERRUPTED,
+    NOT_JUDGED,
+    OK,
+    PIPE_CLOSED,
+    status_for,
+)
 from jevfilter.cli.writing import CsvWriter, JsonLinesWriter, Writer
-from jevfilter.errors import JevFilterError, NotJudgedError
+from jevfilter.errors import JevFilterError
 
 
 def run(args: argparse.Namespace) -> int:
@@ -27,7 +34,7 @@ def _run(args: argparse.Namespace, progress: Progress) -> int:
         _stream(args, progress)
     except JevFilterError as error:
         progress.say(f"jevfilter: {error}")
-        return NOT_JUDGED if isinstance(error, NotJudgedError) else BAD_USAGE
+        return status_for(error)
     except KeyboardInterrupt:
         progress.say(f"Interrupted after {progress.summary()}")
         return INTERRUPTED

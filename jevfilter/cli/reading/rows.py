@@ -74,6 +74,10 @@ class Row:
             raise RowError(f"the field {column!r} must be a string or a list of strings")
         return items
 
+    def history(self) -> tuple[str, ...]:
+        """The turns before a row's query, if it has any."""
+        return tuple(self.texts("history")) if self.get("history") else ()
+
     def _name(self, column: str) -> str | None:
         if column in self.fields:
             return column
