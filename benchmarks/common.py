@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import hashlib
 import json
 import os
 import platform
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,14 @@ def load(folder: Path, name: str, part: str = "all") -> list[Row]:
 def _part_of(row: Row) -> str:
     digest = hashlib.sha256(str(row.get("query_id") or row["id"]).encode()).digest()
     return row.get("split") or ("held-out" if digest[0] % 3 else "tuning")
+
+
+def chosen(usage: str, *parts: Callable[..., None]) -> list[Callable[..., None]]:
+    """The parts that `--only` names, or else all."""
+    parser = argparse.ArgumentParser(description=usage.splitlines()[0])
+    names = {part.__name__: part for part in parts}
+    parser.add_argument("--only", default=",".join(names), help="default: %(default)s")
+    return [names[name] for name in parser.parse_args().only.split(",")]
 
 
 class Report:

@@ -7,6 +7,7 @@ from jevfilter.errors import (
     MissingExtraError,
     NotJudgedError,
     PolicyError,
+    RejectedError,
 )
 from jevfilter.filter import FilterResult, Passage, RelevanceFilter
 from jevfilter.guarantees import Coverage
@@ -15,6 +16,9 @@ from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
 from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
 from jevfilter.judges.resolve import resolve_judge
+from jevfilter.moderation.client import ModerationClient
+from jevfilter.moderation.items import ModerationEvent
+from jevfilter.moderation.worker import ModerationWorker
 from jevfilter.moderator import Moderator
 from jevfilter.policy import Policy
 from jevfilter.questions import Choice, Request, Score, YesNo
@@ -36,7 +40,10 @@ __all__ = [
     "JudgeInfo",
     "LocalJudge",
     "MissingExtraError",
+    "ModerationClient",
+    "ModerationEvent",
     "ModerationVerdict",
+    "ModerationWorker",
     "Moderator",
     "NotJudged",
     "NotJudgedError",
@@ -45,6 +52,7 @@ __all__ = [
     "Policy",
     "PolicyError",
     "RedisJudge",
+    "RejectedError",
     "RelevanceFilter",
     "Request",
     "Response",

@@ -49,6 +49,21 @@ class NotJudgedError(JevFilterError):
         return f"not judged ({self.outcome.cause}): {self.outcome.message}"
 
 
+class RejectedError(JevFilterError):
+    """The moderation queue did not accept an item.
+
+    `cause` is `malformed`, `too_large`, `conflict`, `erased`, `not_judged` or `crashes`.
+    """
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(cause, message)
+        self.cause = cause
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"rejected ({self.cause}): {self.message}"
+
+
 def not_judged(cause: Cause, message: str) -> NotJudgedError:
     return NotJudgedError(NotJudged(cause=cause, message=message))
 

@@ -16,7 +16,7 @@ from jevfilter._model import Model
 from jevfilter._problems import describe
 from jevfilter._selection import Candidate, select
 from jevfilter.answers import NotJudged, Outcome
-from jevfilter.errors import ConfigError
+from jevfilter.errors import ConfigError, NotJudgedError, not_judged
 from jevfilter.guarantees import Coverage
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
@@ -217,6 +217,29 @@ class RelevanceFilter:
         """The sync form of `afilter`."""
         items = listed(passages, "passages")  # A lazy iterable runs on the caller's thread.
         return _sync.run(self.afilter(query, items, history=history, tenant=tenant, lane=lane))
+
+    async def _scores(self, query: str, texts: Sequence[str], tenant: str) -> list[float]:
+        """Each text's relevance and no more, all on one scale. What is not judged is raised."""
+        if not query.strip():
+            raise not_judged("bad_input", "the query is empty")
+        policy = self.policy.for_filter()
+        name = policy.ranking_rule
+        questions = {name: policy.rules[name].to_question(query)}
+        responses = await self.judge.aask_many(
+            Request(text=text, questions=questions, tenant=tenant, timeout=self._timeout)
+            for text in texts
+        )
+        answers = []
+        for response in responses:
+            if isinstance(outcome := response.answers[name], NotJudged):
+                raise NotJudgedError(outcome)
+            answers.append(outcome)
+        fingerprints = {response.fingerprint for response in responses}
+        if len(fingerprints) > 1:
+            raise not_judged("unavailable", "the model was replaced midway")
+        rule = policy.rules_for(min(fingerprints, default=None))[name]
+        scores = [answer.probability(*rule.when) for answer in answers]
+        return list(map(rule.calibration.apply, scores)) if rule.calibration else scores
 
     def _doubt(self) -> str | None:
         """How this filter differs from the one that its policy was calibrated with."""

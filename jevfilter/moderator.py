@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Literal
@@ -9,8 +10,10 @@ from typing import Literal
 from jevfilter import _sync
 from jevfilter._arguments import checked_timeout, listed
 from jevfilter._concurrency import in_order
+from jevfilter._disguises import Plain, undisguised
 from jevfilter._text import sentences
 from jevfilter.answers import NotJudged, Outcome
+from jevfilter.guarantees import Coverage
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import Policy
@@ -24,6 +27,7 @@ Answers = Mapping[str, Outcome]
 MAX_CLAIMS = 500
 """The most sentences in a text that is checked against sources. Each one rereads them all."""
 
+_INLINE_CHARACTERS = 5000  # Looking for disguises in more would hold up the event loop.
 _SEVERITY: tuple[Action, ...] = ("allow", "review", "block")
 
 
@@ -64,7 +68,7 @@ class Moderator:
         """
         if not isinstance(text, str):
             raise TypeError(f"`text` takes a string, not a {type(text).__name__}")
-        rules = self.policy.for_moderation().rules
+        table = self.policy.for_moderation()
         outcomes: dict[str, Outcome] = {}
         fingerprints: list[str] = []
 
@@ -82,10 +86,12 @@ class Moderator:
                 fingerprints.append(response.fingerprint)
             return response.answers
 
-        questions = {n: rule.to_question() for n, rule in rules.items() if rule.about == "text"}
-        if questions:
+        if questions := table.questions:
             outcomes |= await ask(text, questions, context)
-        for name, rule in rules.items():
+            if _is_worth_rereading(outcomes) and (plain := await _undisguised(text)):
+                for name, other in (await ask(plain.text, questions, context)).items():
+                    outcomes[name] = _graver(table.rules[name], outcomes[name], other, plain)
+        for name, rule in table.rules.items():
             if rule.about == "sources":
                 outcomes[name] = await _worst_claim(rule, text, sources, ask)
         # Should the model be replaced between two requests, the verdict names both.
@@ -127,6 +133,28 @@ class Moderator:
         return _sync.run(self.amoderate_many(listed(texts, "texts"), tenant=tenant, lane=lane))
 
 
+def _is_worth_rereading(outcomes: Answers) -> bool:
+    return any(o.judged or o.cause == "unreadable" for o in outcomes.values())
+
+
+async def _undisguised(text: str) -> Plain | None:
+    if len(text) < _INLINE_CHARACTERS:
+        return undisguised(text)
+    return await asyncio.to_thread(undisguised, text)
+
+
+def _graver(rule: ModerationRule, as_written: Outcome, as_seen: Outcome, plain: Plain) -> Outcome:
+    """Both readings count, so taking off what only looked like a disguise hides nothing."""
+    if isinstance(as_seen, NotJudged):
+        return as_seen
+    if isinstance(as_written, NotJudged):
+        if as_written.cause != "unreadable":
+            return as_written
+    elif as_written.probability(*rule.when) >= as_seen.probability(*rule.when):
+        return as_written
+    return as_seen.model_copy(update={"span": as_seen.span and plain.original(as_seen.span)})
+
+
 async def _worst_claim(
     rule: ModerationRule,
     text: str,
@@ -165,17 +193,28 @@ def decide_text(
     is_answered = any(outcome.judged for outcome in outcomes.values())
     rules = table.rules_for(fingerprint if is_answered else None)
     results = {name: RuleResult.of(rule, outcomes[name]) for name, rule in rules.items()}
-    action, deciding = gravest_action(rules, results)
-    judged = all(result.confidence is not None for result in results.values())
-    likeliest = max(results.values(), key=lambda result: result.confidence or 0)
     coverage = None
     if guarantee := table.guarantee:
         doubts = (
             guarantee.doubt_about_settings(table.settings),
-            guarantee.doubt_about_text(characters, judged),
+            guarantee.doubt_about_text(characters, all(o.judged for o in outcomes.values())),
             "only texts without context were seen" if has_context else None,
         )
         coverage = guarantee.coverage(doubts)
+    return decide_results(policy, rules, results, fingerprint, coverage)
+
+
+def decide_results(
+    policy: Policy,
+    rules: Mapping[str, ModerationRule],
+    results: Mapping[str, RuleResult],
+    fingerprint: str,
+    coverage: Coverage | None = None,
+) -> ModerationVerdict:
+    """`rules` are the policy's, as they apply to that judge."""
+    action, deciding = gravest_action(rules, results)
+    judged = all(result.confidence is not None for result in results.values())
+    likeliest = max(results.values(), key=lambda result: result.confidence or 0)
     return ModerationVerdict(
         action=action,
         judged=judged,
@@ -194,7 +233,7 @@ def gravest_action(
     rules: Mapping[str, ModerationRule], results: Mapping[str, RuleResult]
 ) -> tuple[Action, str]:
     """Give it with the rule that is surest of it."""
-    actions = {name: _action(rule, results[name]) for name, rule in rules.items()}
+    actions = {name: rule_action(rule, results[name]) for name, rule in rules.items()}
     # A calibrated confidence and a raw one are not on one scale, so a mix is compared raw.
     is_mixed = not all(rule.calibration for rule in rules.values())
     sureness = {n: (is_mixed and r.raw) or r.confidence or 0 for n, r in results.items()}
@@ -207,7 +246,7 @@ def decide_unread(policy: Policy, outcome: NotJudged, fingerprint: str) -> Moder
     return decide_text(policy, dict.fromkeys(policy.for_moderation().rules, outcome), fingerprint)
 
 
-def _action(rule: ModerationRule, result: RuleResult) -> Action:
+def rule_action(rule: ModerationRule, result: RuleResult) -> Action:
     if result.confidence is None:
         return "review" if rule.not_judged == "raise" else rule.not_judged
     if result.fired:

@@ -11,9 +11,10 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from jevfilter._model import Model
+from jevfilter._model import Model, derived
 from jevfilter.errors import ConfigError, PolicyError
 from jevfilter.guarantees import Guarantee, digest
+from jevfilter.questions import Question
 from jevfilter.rules import FilterRule, ModerationRule, Rule
 
 logger = logging.getLogger("jevfilter")
@@ -55,7 +56,7 @@ class _Table(Model, Generic[R]):
             _warn_once("The policy has changed since it was calibrated, so its guarantee is void.")
         return self
 
-    @property
+    @derived
     def settings(self) -> str:
         """A digest of all that decides the actions on judged texts."""
         table = self.model_dump(mode="json", exclude=_NOT_SETTINGS, exclude_defaults=True)
@@ -128,9 +129,14 @@ class ModerationPolicy(_Table[ModerationRule]):
 
     rules: Mapping[str, ModerationRule] = Field(min_length=1)
 
-    @property
+    @derived
     def needs_sources(self) -> bool:
         return any(rule.about == "sources" for rule in self.rules.values())
+
+    @derived
+    def questions(self) -> Mapping[str, Question]:
+        """Those that are about the text itself."""
+        return {n: rule.to_question() for n, rule in self.rules.items() if rule.about == "text"}
 
 
 class Policy(Model):
@@ -152,7 +158,7 @@ class Policy(Model):
 
         return load(source)
 
-    @property
+    @derived
     def label(self) -> str:
         """The name and a digest of the content, as verdicts record them."""
         content = self.model_dump_json(exclude_defaults=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from jevfilter._model import Model
+from jevfilter._model import Model, derived
 from jevfilter._text import fill, placeholders
 from jevfilter.guarantees import Calibration, digest, probability_of
 from jevfilter.questions import Choice, Combine, Question, Score, YesNo
@@ -106,7 +106,7 @@ class Rule(Model):
     def _watch(self) -> tuple[str, ...]:
         return self.when
 
-    @property
+    @derived
     def wording(self) -> str:
         """A digest of all in the rule that shapes its raw confidence."""
         return digest(self.model_dump(mode="json", exclude=NOT_WORDING, exclude_defaults=True))

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -7,7 +8,9 @@ from hypothesis import settings
 from jevfilter import LocalJudge
 from jevfilter.cli.main import main
 from support import real_vllm
-from support.queues import Queue, missing
+from support.moderation import Service
+from support.postgresql import Postgresql
+from support.queues import Queue, installed, missing
 from support.stub_server import StubServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,7 +19,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _default_judge(monkeypatch):
-    own = ("JEVFILTER_JUDGE", "JEVFILTER_REDIS", "JEVFILTER_REDIS_PASSWORD")
+    own = ("JEVFILTER_JUDGE", "JEVFILTER_REDIS", "JEVFILTER_REDIS_PASSWORD", "JEVFILTER_DATABASE")
     for name in (*own, "JEV_API_KEY", "TYPESAFE_API_KEY", "VLLM_API_KEY"):
         monkeypatch.delenv(name, raising=False)
 
@@ -88,6 +91,38 @@ def queue(tmp_path):
     with Queue(tmp_path) as queue:
         yield queue
         queue.check_expiries()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with Postgresql(installed("postgresql", "postgres").parent) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def any_database(request, tmp_path):
+    """The place of an empty database of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "audit.sqlite")
+    return request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+def service(tmp_path, request, capsys):
+    """A Redis and a database: SQLite, unless the test asks for `any_database` too."""
+    has_own = "any_database" in request.fixturenames
+    place = request.getfixturevalue("any_database") if has_own else tmp_path / "audit.sqlite"
+    with Service(tmp_path, place, capsys) as service:
+        yield service
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or missing("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture(scope="session")

@@ -2,14 +2,11 @@
 
 import json
 import math
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from jevfilter import LocalJudge
 from support.labelled import StatedJudge, passages, texts
-from support.queues import missing
 
 
 @pytest.fixture
@@ -115,31 +112,24 @@ def test_it_warns_of_rows_that_the_policy_was_fitted_on(evaluate, command, tmp_p
     assert [judge["calibrated"] for judge in finished.judges] == [True, False]
 
 
-def test_the_report_in_a_browser(evaluate, tmp_path):
-    program = (
-        shutil.which("chromium") or shutil.which("chromium-browser") or missing("needs Chromium")
-    )
+def test_the_report_in_a_browser(evaluate, tmp_path, browser):
     markup = (
         "</div></table><script>document.title='ran'</script><img src=x onerror=alert(1)>{{7*7}}"
     )
     rows = [*passages(20), {"query": f"<b>{markup}", "document": f"{markup} =0", "label": 1}]
     judge, report = "local:<i>$\\frac$--></svg>", tmp_path / "report.html"
     finished = evaluate(rows, "--judge", "local", "--judge", judge, "--report", report)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program) as browser,
-    ):
-        page, fetched, complaints = browser.new_page(), [], []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.goto(report.as_uri())
-        assert (fetched, complaints) == ([report.as_uri()], [])
-        assert page.title() == "jevfilter: input.jsonl"
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
-        assert page.locator("script, b, i").count() == 0
-        assert page.locator(".text").all_inner_texts()[:2] == [f"<b>{markup}", f"{markup} =0"]
-        table = page.inner_text("#figures")
-        assert judge in table
-        assert f"{values(finished.judges[0])['auroc']:.3f} (0." in table
-        page.set_viewport_size({"width": 380, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page, fetched, complaints = browser.new_page(), [], []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(report.as_uri())
+    assert (fetched, complaints) == ([report.as_uri()], [])
+    assert page.title() == "jevfilter: input.jsonl"
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+    assert page.locator("script, b, i").count() == 0
+    assert page.locator(".text").all_inner_texts()[:2] == [f"<b>{markup}", f"{markup} =0"]
+    table = page.inner_text("#figures")
+    assert judge in table
+    assert f"{values(finished.judges[0])['auroc']:.3f} (0." in table
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380

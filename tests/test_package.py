@@ -14,15 +14,17 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 HEAVY = """aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxruntime opentelemetry
-    matplotlib prometheus_client redis scipy sklearn tokenizers torch"""
+    fastapi matplotlib prometheus_client redis scipy sklearn sqlalchemy tokenizers torch
+    confusable_homoglyphs wordninja"""
 PUBLIC = {
     "jevfilter": """Answer Choice ConfigError Coverage FilterResult JevFilterError JevJudge Judge
-        JudgeInfo LocalJudge MissingExtraError ModerationVerdict Moderator NotJudged NotJudgedError
-        Passage PassageVerdict Policy PolicyError RedisJudge RelevanceFilter Request Response
+        JudgeInfo LocalJudge MissingExtraError ModerationClient ModerationEvent ModerationVerdict
+        ModerationWorker Moderator NotJudged NotJudgedError Passage PassageVerdict Policy
+        PolicyError RedisJudge RejectedError RelevanceFilter Request Response
         RuleResult Score Span TorchJudge VllmJudge Worker YesNo resolve_judge""",
     "jevfilter.testing": "ScriptedJudge",
     "langchain_jevfilter": """ContentFlaggedError DecisionModelJudge JevFilterCompressor
-        JevFilterDecisionModel JevFilterModeration JevFilterRetriever""",
+        JevFilterDecisionModel JevFilterMiddleware JevFilterModeration JevFilterRetriever""",
     "llama_index_jevfilter": """JevFilterFaithfulnessEvaluator JevFilterPostprocessor
         JevFilterRelevancyEvaluator JevFilterRetriever""",
 }

@@ -72,18 +72,27 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
             subject = value["text"]
             given = value["sources"]
             sources = [Content(s).text for s in ([given] if isinstance(given, str) else given)]
-        content = Content(subject)
-        verdict = await moderator.amoderate(
-            content.text, sources=sources, tenant=tenant_in(ensure_config().get("metadata"))
-        )
-        if content.has_media and verdict.action == "allow":
-            unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")
-            verdict = decide_unread(moderator.policy, unread, verdict.fingerprint)
+        tenant = tenant_in(ensure_config().get("metadata"))
+        verdict = await verdict_on(moderator, Content(subject), tenant, sources)
         if self.stop_on is None:
             return verdict
-        # Nobody reviews a chain as it runs, so what could not be judged must not go on either.
-        if verdict.action != "allow" and (
-            verdict.action in {"block", self.stop_on} or not verdict.judged
-        ):
+        if stops(verdict, self.stop_on):
             raise ContentFlaggedError(verdict)
         return value
+
+
+async def verdict_on(
+    moderator: Moderator, content: Content, tenant: str, sources: list[str] | None = None
+) -> ModerationVerdict:
+    verdict = await moderator.amoderate(content.text, sources=sources, tenant=tenant)
+    if content.has_media and verdict.action == "allow":
+        unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")
+        return decide_unread(moderator.policy, unread, verdict.fingerprint)
+    return verdict
+
+
+def stops(verdict: ModerationVerdict, stop_on: str) -> bool:
+    """Nobody reviews a chain as it runs, so what could not be judged must not go on either."""
+    return verdict.action != "allow" and (
+        verdict.action in {"block", stop_on} or not verdict.judged
+    )

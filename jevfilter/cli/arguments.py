@@ -9,14 +9,23 @@ from pydantic import ValidationError
 from jevfilter import __version__
 from jevfilter._arguments import checked_timeout
 from jevfilter._problems import describe
-from jevfilter.cli import doctor, flags, label_flags, rows_command, status, worker
+from jevfilter.cli import (
+    admin_flags,
+    doctor,
+    flags,
+    label_flags,
+    moderation_worker,
+    rows_command,
+    serve,
+    status,
+    worker,
+)
 from jevfilter.cli.jobs import AskJob, FilterJob, Job, ModerateJob
 from jevfilter.errors import ConfigError
 from jevfilter.filter import RelevanceFilter
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.moderator import Moderator
 from jevfilter.questions import Choice, Question, Score, YesNo
-from jevfilter.queue.address import DEFAULT_URL
 
 _EXIT_STATUS = (
     "Exit status: 0 when every row was judged, 2 for bad usage or an unreadable file, "
@@ -82,15 +91,29 @@ def build_parser() -> argparse.ArgumentParser:
     epilog = "Exit status: 0 after SIGTERM or Ctrl-C, 2 when it is wrongly set up."
     sub = bare("worker", "serve a judge to every client of a Redis", epilog)
     flags.add_judge(sub)
-    _add_redis(sub, "the name that clients pick these workers by (default: default)")
+    flags.add_redis(sub)
+    meaning = "the name that clients pick these workers by (default: default)"
+    sub.add_argument("--model", metavar="NAME", help=meaning)
     worker.add_flags(sub)
-    sub.set_defaults(run=worker.run)
+    summary = "give every item on the moderation queue a verdict"
+    moderation_worker.add_flags(bare("moderation-worker", summary, epilog))
+    serve.add_flags(bare("serve", "serve the HTTP APIs and the review page", epilog))
 
     epilog = "Exit status: 0 when every model has a ready worker, 1 when not, 2 for bad usage."
     sub = bare("status", "show the workers and queues on a Redis", epilog)
-    _add_redis(sub, "show only this one")
+    flags.add_redis(sub)
+    sub.add_argument("--model", metavar="NAME", help="show only this one")
     sub.add_argument("--format", choices=["text", "json"], default="text")
     sub.set_defaults(run=status.run)
+
+    for name, summary, add_flags in (
+        ("audit", "export, sum up or erase the moderation records", admin_flags.add_audit),
+        ("replay", "show which past verdicts a policy would change", admin_flags.add_replay),
+        ("dead-letters", "list, replay or drop refused items", admin_flags.add_dead_letters),
+        ("reviewers", "manage logins to the review page", admin_flags.add_reviewers),
+        ("keys", "manage the server's API keys", admin_flags.add_keys),
+    ):
+        add_flags(bare(name, summary, "Exit status: 0, 2 for bad usage, 3 when it is incomplete."))
     return parser
 
 
@@ -100,15 +123,6 @@ def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
     flags.add_file(parser, text_column)
     add("--format", choices=["table", "jsonl", "csv"], help="default: table, or jsonl when piped")
     add("--timeout", type=float, metavar="SECONDS", help="for each row")
-
-
-def _add_redis(parser: argparse.ArgumentParser, model_help: str) -> None:
-    parser.add_argument(
-        "--redis",
-        metavar="URL",
-        help=f"default: $JEVFILTER_REDIS, a queue in $JEVFILTER_JUDGE, or {DEFAULT_URL}",
-    )
-    parser.add_argument("--model", metavar="NAME", help=model_help)
 
 
 def _filter_job(args: argparse.Namespace) -> Job:

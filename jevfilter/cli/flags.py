@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import argparse
 import csv
+import importlib
 import math
+from collections.abc import Callable
 
 from jevfilter._policy_file import BUILT_IN
+from jevfilter.errors import require_extra
 from jevfilter.judges.resolve import FORMS
+from jevfilter.queue.address import DEFAULT_URL
 
 JUDGE_HELP = f"{FORMS} (default: $JEVFILTER_JUDGE, or else local)"
 
@@ -22,6 +26,34 @@ def add_file(parser: argparse.ArgumentParser, text_column: str | None) -> None:
 
 def add_judge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--judge", help=JUDGE_HELP)
+
+
+def add_redis(parser: argparse.ArgumentParser) -> None:
+    default = f"default: $JEVFILTER_REDIS, a queue in $JEVFILTER_JUDGE, or {DEFAULT_URL}"
+    parser.add_argument("--redis", metavar="URL", help=default)
+
+
+def add_database(parser: argparse.ArgumentParser) -> None:
+    meaning = (
+        "a SQLite file or postgresql://... (default: $JEVFILTER_DATABASE, or jevfilter.sqlite)"
+    )
+    parser.add_argument("--database", metavar="FILE_OR_URL", help=meaning)
+
+
+def add_tenants(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tenants", metavar="FILE", help="each tenant's own policy and settings")
+
+
+def late(
+    module: str, function: str, extra: str, *needs: str
+) -> Callable[[argparse.Namespace], int]:
+    """A command that imports its libraries only when it is run."""
+
+    def run(args: argparse.Namespace) -> int:
+        require_extra(f"`jevfilter {args.command}`", extra, *needs)
+        return int(getattr(importlib.import_module(f"jevfilter.cli.{module}"), function)(args))
+
+    return run
 
 
 def add_policy(parser: argparse.ArgumentParser, default: str | None) -> None:
@@ -71,6 +103,12 @@ def named_number(value: str) -> tuple[str, float]:
 
 def amount(value: str) -> float:
     if not 0 <= (number := float(value)) < math.inf:
+        raise ValueError(value)
+    return number
+
+
+def positive(value: str) -> float:
+    if not (number := amount(value)):
         raise ValueError(value)
     return number
 

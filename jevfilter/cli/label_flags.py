@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-from collections.abc import Callable
 from pathlib import Path
 
 from jevfilter.cli import flags, sample
-from jevfilter.errors import require_extra
 
 _EXTRA = ("jinja2", "matplotlib", "numpy", "scipy", "sklearn", "tomli_w")
 
@@ -37,7 +34,7 @@ def add_calibrate(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--confidence", type=flags.share, default=0.95, help="default: 0.95")
     group.add_argument("--per-stratum", metavar="COLUMN", help="meet them for each of its values")
     parser.add_argument("--output", type=Path, metavar="FILE", help="the policy to write")
-    parser.set_defaults(run=_late("calibrate"))
+    parser.set_defaults(run=flags.late("calibrate", "run", "calibration", *_EXTRA))
 
 
 def add_eval(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +55,7 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=["text", "json"], help="default: text, or json when piped")
     add("--output", type=Path, metavar="FILE", help="also write the JSON here")
     add("--report", type=Path, metavar="FILE", help="write an HTML report here")
-    parser.set_defaults(run=_late("evaluate"))
+    parser.set_defaults(run=flags.late("evaluate", "run", "calibration", *_EXTRA))
 
 
 def _add_labelled(parser: argparse.ArgumentParser) -> None:
@@ -70,11 +67,3 @@ def _add_labelled(parser: argparse.ArgumentParser) -> None:
     add("--group-by", metavar="COLUMN", help="rows that share this are not independent")
     add("--scores", type=Path, metavar="FILE", help="where scores are kept (default: the cache)")
     flags.add_filtering(parser, "limits for each query")
-
-
-def _late(module: str) -> Callable[[argparse.Namespace], int]:
-    def run(args: argparse.Namespace) -> int:
-        require_extra(f"`jevfilter {args.command}`", "calibration", *_EXTRA)
-        return int(importlib.import_module(f"jevfilter.cli.{module}").run(args))
-
-    return run

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from jevfilter.cli.arguments import build_parser
-from jevfilter.cli.status_codes import INTERRUPTED, status_for
+from jevfilter.cli.status_codes import INTERRUPTED, PIPE_CLOSED, status_for
+from jevfilter.cli.writing import discard_output
 from jevfilter.errors import JevFilterError
 
 
@@ -19,3 +20,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status_for(error)
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BrokenPipeError:
+        discard_output()
+        return PIPE_CLOSED

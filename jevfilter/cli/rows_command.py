@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import io
-import os
 import sys
 from contextlib import closing
 
@@ -17,10 +16,9 @@ from jevfilter.cli.status_codes import (
     INTERRUPTED,
     NOT_JUDGED,
     OK,
-    PIPE_CLOSED,
     status_for,
 )
-from jevfilter.cli.writing import CsvWriter, JsonLinesWriter, Writer
+from jevfilter.cli.writing import CsvWriter, JsonLinesWriter, Writer, discard_output
 from jevfilter.errors import JevFilterError
 
 
@@ -38,11 +36,10 @@ def _run(args: argparse.Namespace, progress: Progress) -> int:
     except KeyboardInterrupt:
         progress.say(f"Interrupted after {progress.summary()}")
         return INTERRUPTED
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        # Python flushes standard output at exit, which would fail a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return PIPE_CLOSED
+        discard_output()
         progress.say(f"jevfilter: cannot write the output: {error.strerror}.")
         return BAD_USAGE
     progress.say(progress.summary())

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import inspect
-import os
 
-from jevfilter.cli import flags, logs
+from jevfilter.cli import flags, services
 from jevfilter.cli.status_codes import OK
-from jevfilter.queue import tracing
 from jevfilter.queue.worker import Worker
 
-_DEFAULTS = {name: p.default for name, p in inspect.signature(Worker).parameters.items()}
 _NUMBERS = (
+    ("concurrency", "N", "items at once (default: the judge's own)"),
     ("bulk_share", "SHARE", "of items, for bulk while both lanes have work"),
     ("queue_mb", "MB", "the most in each lane"),
     ("quota_mb", "MB", "the most of that for one tenant"),
@@ -25,10 +22,7 @@ _NUMBERS = (
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--concurrency", type=int, metavar="N", help="items at once (default: the judge's own)")
-    for name, unit, meaning in _NUMBERS:
-        flag = f"--{name.replace('_', '-')}"
-        add(flag, type=float, metavar=unit, help=f"{meaning} (default: {_DEFAULTS[name]})")
+    services.add_numbers(parser, Worker, _NUMBERS)
     add(
         "--quota",
         type=flags.named_number,
@@ -39,23 +33,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--cache", metavar="URL", help="another Redis for the cache")
     add("--warm", action="append", metavar="POLICY", help="load its models before taking work")
     add("--watch", action="append", metavar="POLICY", help="warn when its scores drift")
-    add("--metrics-port", type=int, metavar="PORT", help="serve /metrics, /healthz and /readyz")
-    add("--metrics-host", metavar="HOST", help=f"default: {_DEFAULTS['metrics_host']}")
-    add("--log-format", choices=["json", "text"], help="default: text, or json when piped")
-    add(
-        "--log-level",
-        choices=["debug", "info", "warning"],
-        default="info",
-        help="debug adds tracebacks, which may quote users' text (default: info)",
-    )
+    services.add_metrics(parser)
+    services.add_logging(parser)
+    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    given = {k: v for k, v in vars(args).items() if k in _DEFAULTS and v is not None}
-    worker = Worker(**given, quotas=dict(args.quota or ()))
-    logs.configure(args.log_format, args.log_level)
-    if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{end}") for end in ("ENDPOINT", "TRACES_ENDPOINT")):
-        os.environ.setdefault("OTEL_SERVICE_NAME", "jevfilter-worker")
-        tracing.export()
+    worker = Worker(**services.given_to(Worker, args), quotas=dict(args.quota or ()))
+    services.start_logging(args)
     worker.run()
     return OK

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import io
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Any, BinaryIO, Protocol, TextIO
 
 from jevfilter.cli.reading.rows import Row, as_text
 from jevfilter.errors import ConfigError
@@ -97,6 +100,20 @@ class CsvWriter:
         self._out.flush()
 
 
+def json_line(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).translate(_LINE_BREAKS)
+
+
+def print_json(value: object) -> None:
+    """In ASCII, so that nothing in it is a command to the terminal."""
+    print(json.dumps(value))
+
+
+def discard_output() -> None:
+    """Python flushes standard output at exit, which after one failure would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def escaped(value: Any) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     text = as_text(value)
@@ -118,15 +135,34 @@ def check_output(path: Path | None, source: str) -> None:
 
 
 def save(path: Path, data: bytes) -> None:
+    with _replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def output(path: Path | None, encoding: str) -> Iterator[TextIO]:
+    """Write text to a file, or else to standard output."""
+    with _replacing(path) if path else contextlib.nullcontext(sys.stdout.buffer) as file:
+        text = io.TextIOWrapper(file, encoding, "backslashreplace", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace a file whole, so that a service that reads it never finds half."""
     try:
         if path.exists() and not path.is_file():  # Such as /dev/stdout.
-            path.write_bytes(data)
+            with path.open("wb") as file:
+                yield file
             return
         target = path.resolve()
         partial = target.with_name(f".{target.name}.{os.getpid()}")
         try:
-            partial.write_bytes(data)
+            with partial.open("wb") as file:
+                yield file
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import hmac
-import random
 import urllib.request
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 
+from jevfilter._backoff import backoff
 from jevfilter._loops import PerLoop
 from jevfilter.errors import ConfigError, NotJudgedError, not_judged
 from jevfilter.judges.names import without_password
@@ -42,7 +42,14 @@ def _open_session() -> aiohttp.ClientSession:
     )
 
 
-_sessions = PerLoop(_open_session, lambda session: session.close())
+sessions = PerLoop(_open_session, lambda session: session.close())
+
+
+def proxy_for(url: str) -> str | None:
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    is_direct = host in _LOOPBACK or urllib.request.proxy_bypass(host)
+    return None if is_direct else urllib.request.getproxies().get(parts.scheme)
 
 
 @dataclass(frozen=True)
@@ -83,9 +90,7 @@ class Server:
             raise ConfigError(f"give either {key_variable} or a password in the URL, not both.")
         self._key_variable = key_variable
         self._retries = retries
-        host = parts.hostname or ""
-        is_direct = host in _LOOPBACK or urllib.request.proxy_bypass(host)
-        self._proxy = None if is_direct else urllib.request.getproxies().get(parts.scheme)
+        self._proxy = proxy_for(url)
 
     def salt(self, tenant: str) -> str:
         """Keeps one tenant from timing its way into another's share of vLLM's prefix cache."""
@@ -99,7 +104,7 @@ class Server:
         data = None if body is None else to_json(body)
         failure: NotJudgedError | StaleError
         for attempt in range(self._retries + 1):
-            pause = _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1.5)
+            pause = backoff(attempt + 1, _FIRST_PAUSE_SECONDS)
             try:
                 reply, retry_after = await self._send(path, data)
             except aiohttp.ClientConnectorCertificateError:
@@ -143,7 +148,7 @@ class Server:
         headers = {"Content-Type": "application/json"}
         if self._key:
             headers["Authorization"] = f"Bearer {self._key}"
-        async with _sessions.get().request(
+        async with sessions.get().request(
             "GET" if data is None else "POST",
             self._url + path,
             data=data,

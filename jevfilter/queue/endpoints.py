@@ -4,34 +4,37 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Protocol
 
-from jevfilter.errors import ConfigError, JevFilterError
-from jevfilter.queue.loop import WorkerLoop
-from jevfilter.queue.status import model_status
+from jevfilter.errors import ConfigError
 
-_METRICS_TYPE = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+METRICS_TYPE = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+
+
+class Observed(Protocol):
+    @property
+    def readiness(self) -> str:
+        """`ready`, or else a word or two on why not."""
+
+    async def scrape(self) -> bytes: ...
 
 
 @contextlib.asynccontextmanager
-async def served(loop: WorkerLoop, host: str, port: int | None) -> AsyncIterator[None]:
+async def served(worker: Observed, host: str, port: int | None) -> AsyncIterator[None]:
     if port is None:
         yield
         return
     from aiohttp import web
 
     async def metrics(_: web.Request) -> web.Response:
-        status = None
-        with contextlib.suppress(JevFilterError):
-            status = await model_status(loop.store)
-        body = loop.metrics.render(loop.card(), loop.is_ready, status)
-        return web.Response(body=body, headers=_METRICS_TYPE)
+        return web.Response(body=await worker.scrape(), headers=METRICS_TYPE)
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        state = "no Redis" if loop.state == "ready" and not loop.is_ready else loop.state
-        return web.Response(text=f"{state}\n", status=200 if loop.is_ready else 503)
+        state = worker.readiness
+        return web.Response(text=f"{state}\n", status=200 if state == "ready" else 503)
 
     app = web.Application()
     for path, handler in (("/metrics", metrics), ("/healthz", health), ("/readyz", readiness)):

@@ -6,12 +6,10 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
-import socket
 import time
-import uuid
 from typing import Literal
 
+from jevfilter._service import worker_name
 from jevfilter.errors import ConfigError, JevFilterError
 from jevfilter.judges.base import Judge
 from jevfilter.questions import Lane
@@ -24,6 +22,7 @@ from jevfilter.queue.messages import BEAT_SECONDS, Card, pool_key
 from jevfilter.queue.metrics import Metrics
 from jevfilter.queue.settings import MB, Settings
 from jevfilter.queue.slots import MAX_AT_ONCE, NOTHING, Slots
+from jevfilter.queue.status import model_status
 from jevfilter.queue.store import Store
 
 logger = logging.getLogger("jevfilter")
@@ -37,7 +36,7 @@ _SETTLE_SECONDS = 4 * BEAT_SECONDS
 
 class WorkerLoop:
     def __init__(self, judge: Judge, settings: Settings) -> None:
-        self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+        self.name = worker_name()
         self.store = Store(settings.address)
         self.metrics = Metrics(list(watches_for(settings.watch)))
         self._judge = judge
@@ -78,8 +77,15 @@ class WorkerLoop:
         return "ready" if self._health.is_up else "down"
 
     @property
-    def is_ready(self) -> bool:
-        return self.state == "ready" and self._connected_since is not None
+    def readiness(self) -> str:
+        is_cut_off = self.state == "ready" and self._connected_since is None
+        return "no Redis" if is_cut_off else self.state
+
+    async def scrape(self) -> bytes:
+        status = None
+        with contextlib.suppress(JevFilterError):
+            status = await model_status(self.store)
+        return self.metrics.render(self.card(), self.readiness == "ready", status)
 
     def card(self) -> Card:
         settings = self._settings
@@ -152,7 +158,8 @@ class WorkerLoop:
         now, flights = time.monotonic(), self._flights
         self._next_beat = now + BEAT_SECONDS
         flights.expire()
-        may_sweep = self.is_ready and now - (self._connected_since or now) >= _SETTLE_SECONDS
+        has_settled = now - (self._connected_since or now) >= _SETTLE_SECONDS
+        may_sweep = self.state == "ready" and has_settled
         sweep = self._pool if may_sweep else ""
         flights.drop(await self._claims.beat(self.card(), list(flights.held), sweep))
         await self._claims.announce()

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 
-from jevfilter.errors import JevFilterError
 from jevfilter.queue.messages import LANES
 from jevfilter.queue.settings import MB, Settings
 from jevfilter.queue.store import Store
@@ -31,9 +29,7 @@ async def check(queue: Store, cache: Store, settings: Settings) -> int:
 
 
 async def _limit(store: Store) -> tuple[int, str]:
-    with contextlib.suppress(JevFilterError):  # A user may not be allowed INFO.
-        lines = (await store.call("INFO", "memory")).decode().splitlines()
-        facts = dict(line.split(":", 1) for line in lines if ":" in line)
+    if facts := await store.facts("memory"):
         return int(facts.get("maxmemory", 0)), facts.get("maxmemory_policy", "noeviction")
     logger.info("Could not check Redis's eviction policy")
     return 0, ""

@@ -20,7 +20,7 @@ from jevfilter.queue.drift import Watch
 from jevfilter.queue.messages import LANES, Card
 from jevfilter.queue.status import ModelStatus
 
-_BUCKETS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+BUCKETS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _DRIFT = (
     ("drift_distance", "distance", "How far live scores are from the calibrated ones."),
     ("drift_limit", "limit", "The distance that chance would explain."),
@@ -37,7 +37,7 @@ class Metrics:
         ProcessCollector(registry=registry)
 
         def by_lane(name: str, meaning: str) -> dict[Lane, Histogram]:
-            histogram = Histogram(name, meaning, ["lane"], buckets=_BUCKETS, registry=registry)
+            histogram = Histogram(name, meaning, ["lane"], buckets=BUCKETS, registry=registry)
             return {lane: histogram.labels(lane) for lane in LANES}
 
         self._wait = by_lane("jevfilter_wait_seconds", "From entering the queue to being taken.")

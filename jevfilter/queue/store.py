@@ -59,9 +59,11 @@ class Store:
         except self._errors as error:
             raise _translated(error, self.address) from None
 
-    async def run(self, script: str, *arguments: Argument, key: str | None = None) -> Any:
-        """Run `lua/<script>.lua` on this model's keys."""
-        source, digest = _script(script)
+    async def run(
+        self, script: str, *arguments: Argument, key: str | None = None, package: str | None = None
+    ) -> Any:
+        """Run a package's `lua/<script>.lua`: by default this one's, on this model's keys."""
+        source, digest = _script(package or __package__, script)
         try:
             return await self.call("EVALSHA", digest, 1, key or self._key, *arguments)
         except _UnknownScriptError:
@@ -78,6 +80,13 @@ class Store:
         names = await self.call("ZRANGE", self.address.models_key, 0, -1)
         return [name.decode(errors="replace") for name in names]
 
+    async def facts(self, section: str) -> dict[str, str]:
+        """A section of INFO, or nothing: a user may not be allowed it."""
+        with contextlib.suppress(JevFilterError):
+            lines = (await self.call("INFO", section)).decode().splitlines()
+            return dict(line.split(":", 1) for line in lines if ":" in line)
+        return {}
+
     async def aclose(self) -> None:
         with contextlib.suppress(*self._errors):
             await self._pool.disconnect()
@@ -90,8 +99,8 @@ class _UnknownScriptError(Exception):
 
 
 @functools.cache
-def _script(name: str) -> tuple[str, str]:
-    folder = files(__package__) / "lua"
+def _script(package: str, name: str) -> tuple[str, str]:
+    folder = files(package) / "lua"
     flags, _, body = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
     constants = f"local VERSION, ALONE = '{messages.VERSION}', {messages.ALONE_AFTER_DEATHS}"
     source = "\n".join([flags, constants, (folder / "common.lua").read_text("utf-8"), body])

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import gc
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from jevfilter._arguments import listed
+from jevfilter._service import Loop, Service
 from jevfilter.errors import ConfigError, require_extra
 from jevfilter.judges.base import Judge
 from jevfilter.judges.names import validated
@@ -21,11 +18,8 @@ from jevfilter.queue.address import parse_queue
 from jevfilter.queue.judge import RedisJudge
 from jevfilter.queue.settings import Settings
 
-_GC_THRESHOLD = 20_000
-"""Python's own, 700 objects, has the collector go through each batch in flight many times."""
 
-
-class Worker:
+class Worker(Service):
     """Answers the questions that `RedisJudge`s send, with any judge.
 
     Args:
@@ -96,41 +90,16 @@ class Worker:
                 "a worker needs a judge that has a model, and this one is a queue. "
                 "Name another, such as local, in place of any in JEVFILTER_JUDGE."
             )
-        self._stop: Callable[[], object] | None = None
-        self._is_stopping = False
 
-    async def arun(self) -> None:
-        """Serve until stopped. Outages are waited out, and a wrong set-up is raised."""
+    @contextlib.asynccontextmanager
+    async def _open(self) -> AsyncIterator[Loop]:
         from jevfilter.queue import endpoints
         from jevfilter.queue.loop import WorkerLoop
 
-        settings, running = self._settings, asyncio.get_running_loop()
+        settings = self._settings
         loop = WorkerLoop(self.judge, settings)
         async with endpoints.served(loop, settings.metrics_host, settings.metrics_port):
-            self._stop = lambda: running.call_soon_threadsafe(loop.stop)
-            if self._is_stopping:
-                loop.stop()
-            try:
-                await loop.run()
-            finally:
-                self._stop, self._is_stopping = None, False
-
-    def run(self) -> None:
-        """The sync form of `arun`. On the main thread, SIGTERM and Ctrl-C call `stop`."""
-        with contextlib.ExitStack() as handlers:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGTERM, signal.SIGINT):
-                    previous = signal.signal(number, lambda *_: self.stop())
-                    handlers.callback(signal.signal, number, previous)
-                handlers.callback(gc.set_threshold, *gc.get_threshold())
-                gc.set_threshold(_GC_THRESHOLD)
-            asyncio.run(self.arun())
-
-    def stop(self) -> None:
-        """Drain, and then stop. A second call hands back at once. Any thread may call it."""
-        self._is_stopping = True
-        if stop := self._stop:
-            stop()
+            yield loop
 
 
 def _request_of(policy: Policy) -> Request:

@@ -1,0 +1,166 @@
+"""The moderation service: faults, speed beside a bare loop, memory, and the review page.
+
+    python benchmarks/moderation.py [--only faults,speed,memory,page]
+
+It needs the servers of scripts/install-servers, and exits with 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import httpx
+import psutil
+
+from common import Report, chosen
+from jevfilter import Moderator, Policy
+from jevfilter.moderation.accounts import Accounts
+from jevfilter.moderation.audit import Audit, Record
+from jevfilter.moderation.database import Database
+from jevfilter.moderation.items import Item, Revision
+from jevfilter.moderation.outbox import Outbox
+from jevfilter.testing import ScriptedJudge
+from support import chaos
+from support.moderation import PASSWORD, served
+from support.postgresql import Postgresql
+from support.processes import program, running
+from support.redis_server import RedisServer
+
+HERE = Path(__file__).parent
+DURABLE = ("appendonly yes", "appendfsync always")
+TEXT = "The saddle arrived a day early, and it is just as comfortable as the old one. Order {}."
+ROUNDS = 3
+
+NewDatabase = Callable[[], str]
+
+
+def fill(server: RedisServer, numbers: range) -> None:
+    for start in range(0, len(numbers), 5000):
+        pipeline = server.client.pipeline(transaction=False)
+        for number in numbers[start : start + 5000]:
+            pipeline.xadd(chaos.IN, {"id": f"{number:09}", "text": TEXT.format(number)})
+        pipeline.execute()
+
+
+def worker(server: RedisServer, place: str, *flags: object) -> list[object]:
+    own = ["moderation-worker", "--redis", server.url, "--database", place, *flags]
+    return [HERE / "instant.py", 0, 0, *own]
+
+
+def drained(server: RedisServer, left: int) -> tuple[float, int]:
+    while (count := server.client.xlen(chaos.IN)) > left:
+        time.sleep(0.02)
+    return time.perf_counter(), count
+
+
+def rate(folder: Path, count: int, command: Callable[[RedisServer], list[object]]) -> float:
+    """Items a second, from a full stream, once the first tenth has gone."""
+    with RedisServer(folder, *DURABLE) as server:
+        fill(server, range(count))
+        with running([sys.executable, *command(server)], folder / "log"):
+            (start, left), (end, _) = drained(server, count * 9 // 10), drained(server, 0)
+    return left / (end - start)
+
+
+def speed(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
+    def bare(batch: int) -> float:
+        peer = HERE / "peers" / "bare_loop.py"
+        return rate(folder, count, lambda server: [peer, server.url, new(), batch])
+
+    def ours(policy: str) -> float:
+        return rate(folder, count, lambda server: worker(server, new(), "--policy", policy))
+
+    count = 20_000
+    rounds = [(max(bare(100), bare(500)), ours("spam"), ours("safety")) for _ in range(ROUNDS)]
+    theirs, *own = map(statistics.median, zip(*rounds, strict=True))
+    for rules, found in zip(("one rule", "six rules"), own, strict=True):
+        measure = f"times a bare loop's rate ({found:,.0f} and {theirs:,.0f} a second)"
+        report.add(f"{kind}, {rules}", measure, count, found / theirs, at_least=0.333)
+
+
+def faults(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
+    tally = chaos.run(folder, new(), 50_000, rounds=3)
+    work = f"{kind}, {tally.kills.total()} kills"
+    for measure, count in (
+        ("share with exactly one record, of the right verdict", tally.one_record),
+        (f"share published ({tally.repeats:,} events came twice)", tally.published),
+    ):
+        report.add(work, measure, tally.accepted, count / tally.accepted, at_least=1)
+
+
+def memory(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
+    step, sizes = 50_000, []
+    with RedisServer(folder) as server:
+        command = worker(server, new(), "--policy", "spam", "--output-hours", 0.001)
+        with running([sys.executable, *command], folder / "log") as process:
+            for start in range(0, 5 * step, step):
+                fill(server, range(start, start + step))
+                drained(server, 0)
+                sizes.append(psutil.Process(process.pid).memory_info().rss / 1e6)
+    measure = f"times that after {step:,} ({sizes[-1]:.0f} and {sizes[0]:.0f} MB)"
+    report.add(f"{kind}, the worker's memory", measure, 5 * step, sizes[-1] / sizes[0], at_most=1.1)
+
+
+@contextlib.contextmanager
+def desk(place: str, count: int) -> Iterator[Callable[[], float]]:
+    """Fill a database, one record in ten waiting for review. Give a timer of one decision."""
+    verdict = Moderator(ScriptedJudge(default=0.9), policy="spam").moderate("a").model_dump_json()
+    with contextlib.closing(Database(place)) as database:
+        audit = Audit(database)
+        audit.keep_policy(Policy.load("spam"))
+        for start in range(0, count, step := min(count, 10_000)):
+            content = Item("", TEXT).content
+            records = []
+            for number in range(start, start + step):
+                revision = Revision("default", f"{number:09}", "review", "0-0", verdict)
+                records.append(Record(revision, b"", content, None, None if number % 10 else 1))
+            audit.write(records, time.time(), 0)
+            Outbox(database).sent(record.revision for record in records)
+        Accounts(database).set_reviewer("reviewer", PASSWORD, ["default"])
+    with (
+        served(ScriptedJudge(), "--database", place) as (url, _),
+        httpx.Client(base_url=f"{url}/review", headers={"X-Jevfilter-Review": "1"}) as client,
+    ):
+        client.post("/login", json={"name": "reviewer", "password": PASSWORD})
+
+        def seconds() -> float:
+            start = time.perf_counter()
+            item = client.post("/desk", json={"do": "look"}).json()["item"]
+            for move in ("block", "undo", "allow"):
+                client.post("/desk", json={"do": move, "id": item["id"]}).raise_for_status()
+            return (time.perf_counter() - start) / 4
+
+        yield seconds
+
+
+def page(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
+    with desk(new(), 1000) as small, desk(new(), 1_000_000) as large:
+        few, many = map(
+            statistics.median, zip(*((small(), large()) for _ in range(80)), strict=True)
+        )
+    measure = f"a move's time, times that with 1,000 ({1000 * many:.1f} and {1000 * few:.1f} ms)"
+    report.add(f"{kind}, the review page", measure, 1_000_000, many / few, at_most=1.25)
+
+
+def main() -> int:
+    parts, report = chosen(__doc__, faults, speed, memory, page), Report()
+    with (
+        tempfile.TemporaryDirectory() as name,
+        Postgresql(program("postgresql", "postgres").parent) as postgresql,
+    ):
+        folder = Path(name)
+        kinds = {"SQLite": lambda: str(folder / f"{time.time_ns()}.sqlite")}
+        for part in parts:
+            for kind, new in (kinds | {"PostgreSQL": postgresql.new_database}).items():
+                part(report, folder, kind, new)
+    return int(report.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,208 @@
+"""Moderation around an agent's model and its tools."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from typing import Any, Literal
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+    hook_config,
+)
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.decisions import BaseDecisionModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.types import Command
+
+from jevfilter import ConfigError, Judge, ModerationVerdict, Moderator, Policy, _sync, resolve_judge
+from jevfilter._arguments import listed
+from langchain_jevfilter._backend import DecisionModelJudge
+from langchain_jevfilter._common import tenant_in
+from langchain_jevfilter._content import Content
+from langchain_jevfilter._moderation import ContentFlaggedError, stops, verdict_on
+
+Part = Literal["input", "tools", "output"]
+_Source = Policy | str | os.PathLike[str]
+
+_PARTS: tuple[Part, ...] = ("input", "tools", "output")
+_WITHHELD = "[This was withheld by a content filter.]"
+_REMEMBERED = 10_000
+
+
+class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
+    """Guards what an agent is told, what its tools return, and what it says.
+
+    A flagged input or output ends the run with `refusal`. A flagged tool result is replaced by a
+    note, and the agent goes on. The verdict is in the new message's `response_metadata`. Each
+    reply of the model is held back until all of it has been judged, so it streams as one piece.
+
+    Args:
+        judge: A judge, its name, or one of LangChain's decision models.
+        policy: A policy, a built-in policy's name, or the path of a policy file.
+        tool_policy: Another for tool results, such as `injection`.
+        guard: Which of `input`, `tools` and `output`.
+        stop_on: The mildest action that counts as flagged. What is not judged counts too,
+            unless the policy allows it.
+        refusal: The reply. With `None`, anything flagged raises `ContentFlaggedError`.
+        timeout: Seconds to wait for each request to the judge.
+    """
+
+    def __init__(
+        self,
+        judge: Judge | BaseDecisionModel | str | None = None,
+        *,
+        policy: _Source = "safety",
+        tool_policy: _Source | None = None,
+        guard: Collection[Part] = _PARTS,
+        stop_on: Literal["review", "block"] = "block",
+        refusal: str | None = "I can't help with that.",
+        timeout: float | None = None,
+    ) -> None:
+        super().__init__()
+        if not set(listed(guard, "guard")) <= set(_PARTS):
+            raise ConfigError(f"guard: use only {', '.join(_PARTS)}.")
+        if stop_on not in {"review", "block"}:
+            raise ConfigError("stop_on: must be 'review' or 'block'.")
+        judge = (
+            DecisionModelJudge(judge)
+            if isinstance(judge, BaseDecisionModel)
+            else resolve_judge(judge)
+        )
+        self._moderators = {
+            part: Moderator(
+                judge, policy=(part == "tools" and tool_policy) or policy, timeout=timeout
+            )
+            for part in guard
+        }
+        self._stop_on = stop_on
+        self._refusal = refusal
+        self._passed: set[bytes] = set()
+
+    @hook_config(can_jump_to=["end"])
+    def before_model(self, state: AgentState[Any], runtime: Any) -> dict[str, Any] | None:
+        return _sync.run(self.abefore_model(state, runtime))
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_model(self, state: AgentState[Any], runtime: Any) -> dict[str, Any] | None:
+        """Check the whole history, since a caller may bring one that was never seen here."""
+        changed: list[BaseMessage] = []
+        ending = None
+        for message in state["messages"]:
+            if isinstance(message, ToolMessage):
+                screened = await self._screened(message)
+                changed += [screened] * (screened is not message)
+            elif message.type not in {"ai", "system"} and (
+                verdict := await self._flagged("input", message)
+            ):
+                # Replaced, or the next turn would show it to the model.
+                changed.append(HumanMessage(_WITHHELD, id=message.id))
+                ending = verdict
+        if ending:
+            return {"messages": [*changed, self._refused(ending)], "jump_to": "end"}
+        return {"messages": changed} if changed else None
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        with self._held_back(request) as quiet:
+            response = handler(quiet)
+        return _sync.run(self._checked_reply(response))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        with self._held_back(request) as quiet:
+            response = await handler(quiet)
+        return await self._checked_reply(response)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        return _sync.run(self._screened(handler(self._unstreamed(request))))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        return await self._screened(await handler(self._unstreamed(request)))
+
+    async def _flagged(self, part: Part, value: object) -> ModerationVerdict | None:
+        if part not in self._moderators:
+            return None
+        content, tenant = Content(value), tenant_in(ensure_config().get("metadata"))
+        key = hashlib.sha256(
+            ascii((part, tenant, content.text, content.has_media)).encode()
+        ).digest()
+        if key in self._passed or (content.text in {"", _WITHHELD} and not content.has_media):
+            return None
+        verdict = await verdict_on(self._moderators[part], content, tenant)
+        if stops(verdict, self._stop_on):
+            if self._refusal is None:
+                raise ContentFlaggedError(verdict)
+            return verdict
+        if len(self._passed) >= _REMEMBERED:
+            self._passed.clear()
+        if verdict.judged:
+            self._passed.add(key)
+        return None
+
+    async def _checked_reply(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        said = [message for message in response.result if isinstance(message, AIMessage)]
+        thoughts = [m.additional_kwargs.get("reasoning_content") or "" for m in said]
+        verdict = await self._flagged("output", [said, thoughts])
+        return ModelResponse([self._refused(verdict)]) if verdict else response
+
+    async def _screened(self, result: Any) -> Any:
+        """A tool may give a message, a command that adds messages, or a list of either."""
+        if isinstance(result, list):
+            return [await self._screened(part) for part in result]
+        if isinstance(result, Command) and isinstance(result.update, dict):
+            if "messages" in result.update:
+                result.update["messages"] = await self._screened(result.update["messages"])
+        elif isinstance(result, ToolMessage) and (verdict := await self._flagged("tools", result)):
+            note = {"content": _WITHHELD, "artifact": None, "status": "error"}
+            return result.model_copy(update=note | {"response_metadata": _metadata(verdict)})
+        return result
+
+    def _refused(self, verdict: ModerationVerdict) -> AIMessage:
+        return AIMessage(self._refusal or "", response_metadata=_metadata(verdict))
+
+    def _unstreamed(self, request: ToolCallRequest) -> ToolCallRequest:
+        if "tools" not in self._moderators or not (tool := request.tool):
+            return request
+        return request.override(
+            tool=tool.model_copy(update={"tags": [*(tool.tags or ()), TAG_NOSTREAM]})
+        )
+
+    @contextlib.contextmanager
+    def _held_back(self, request: ModelRequest[Any]) -> Iterator[ModelRequest[Any]]:
+        """Keep the call from every kind of stream. Tracers still see it."""
+        if "output" not in self._moderators:
+            yield request
+            return
+        config = ensure_config()
+        if isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
+            config["callbacks"] = callbacks = callbacks.copy()
+            for streaming in [h for h in callbacks.handlers if hasattr(h, "tap_output_aiter")]:
+                callbacks.remove_handler(streaming)
+        token = var_child_runnable_config.set(config)
+        try:
+            yield request.override(
+                model=request.model.model_copy(update={"disable_streaming": True})
+            )
+        finally:
+            var_child_runnable_config.reset(token)
+
+
+def _metadata(verdict: ModerationVerdict) -> dict[str, Any]:
+    return {"jevfilter": verdict.summary()}

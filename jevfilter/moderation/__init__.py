@@ -1,0 +1,1 @@
+"""The moderation service: a durable queue, an audit database, and human review."""

@@ -1,0 +1,289 @@
+"""The moderation worker's loop. Taking, judging and ending each run beside the others."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import random
+import time
+from collections import deque
+
+from jevfilter._backoff import backoff
+from jevfilter._service import worker_name
+from jevfilter.errors import JevFilterError, RejectedError
+from jevfilter.judges.base import Judge
+from jevfilter.moderation.audit import Audit, Record
+from jevfilter.moderation.database import Database
+from jevfilter.moderation.endings import Endings
+from jevfilter.moderation.hand import Hand, Job
+from jevfilter.moderation.items import Revision
+from jevfilter.moderation.judging import Judging, Setback
+from jevfilter.moderation.metrics import Metrics
+from jevfilter.moderation.outbox import Outbox
+from jevfilter.moderation.patience import Patience
+from jevfilter.moderation.relay import Relay
+from jevfilter.moderation.settings import Limits
+from jevfilter.moderation.streams import Streams
+from jevfilter.moderation.tenants import Tenant, Tenants
+from jevfilter.moderation.upkeep import Upkeep
+from jevfilter.queue.address import Address
+from jevfilter.queue.messages import encode
+from jevfilter.verdicts import ModerationVerdict
+
+logger = logging.getLogger("jevfilter")
+
+MAX_DEATHS = 5
+
+_BATCH = 512
+_AHEAD_SECONDS = 0.5
+"""A worker takes about this much work ahead, so a slow judge leaves the rest to other workers."""
+
+_POLL_SECONDS = (0.002, 0.05)  # A bare XADD wakes nobody, and a script cannot block.
+_SWEEP_SECONDS = 0.5
+_RETRY_SECONDS = (1.0, 60.0)
+_OUTAGE_SECONDS = (0.2, 5.0)
+
+
+class ModerationLoop:
+    def __init__(
+        self, judge: Judge, address: Address, database: Database, tenants: Tenants, limits: Limits
+    ) -> None:
+        self._name = worker_name()
+        self._judge = judge
+        self._tenants = tenants
+        self._limits = limits
+        self._streams = streams = Streams(address)
+        self._audit = audit = Audit(database)
+        self._patience = patience = Patience()
+        self._metrics = metrics = Metrics()
+        self._relay = relay = Relay(
+            Outbox(database), streams, tenants, patience, metrics, limits.lease, limits.output_hours
+        )
+        self._endings = Endings(audit, streams, relay, patience, metrics, limits.lease)
+        self._upkeep = Upkeep(audit, streams, tenants, relay, patience)
+        self._judging = Judging(judge, limits.timeout)
+        self._hand = Hand()
+        self._asking: dict[asyncio.Task[None], Job | None] = {}
+        self._kept_policies: set[str] = set()
+        self._recent: deque[tuple[float, int]] = deque()
+        self._has_room, self._has_done = asyncio.Event(), asyncio.Event()
+        self._next_sweep = 0.0
+        self._stop_by = math.inf
+        self._has_started = False
+
+    @property
+    def readiness(self) -> str:
+        if self._stop_by < math.inf:
+            return "draining"
+        missing = [*self._patience.down, *["judge"] * bool(+self._hand.held_up)]
+        return f"no {missing[0]}" if missing else "ready" if self._has_started else "starting"
+
+    async def scrape(self) -> bytes:
+        return self._metrics.render(
+            ready=self.readiness == "ready",
+            held=len(self._hand.jobs),
+            broken_settings=len(self._tenants.problems),
+        )
+
+    def stop(self) -> None:
+        self._stop_by = time.monotonic() + self._limits.drain * (self._stop_by == math.inf)
+        logger.info("Draining", extra={"items": len(self._hand.jobs)})
+
+    async def run(self) -> None:
+        upkeep = self._upkeep
+        parts = (self._take, self._end, self._renew, self._relay.to_streams)
+        chores = (upkeep.find_tenants, upkeep.reload, upkeep.expire)
+        tasks = {asyncio.create_task(part()) for part in (*parts, *chores)}
+        try:
+            while not self._is_drained():
+                running = tasks | self._asking.keys()
+                done, _ = await asyncio.wait(running, timeout=0.1, return_when="FIRST_EXCEPTION")
+                for task in done:
+                    if not task.cancelled():
+                        task.result()
+        finally:
+            self._judging.close()
+            for task in (running := tasks | self._asking.keys()):
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+            await self._leave()
+
+    def _is_drained(self) -> bool:
+        is_over = self._hand.is_idle or time.monotonic() >= self._stop_by
+        return self._stop_by < math.inf and is_over
+
+    async def _leave(self) -> None:
+        entries = [job.entry for job in self._hand.jobs.values()]
+        with contextlib.suppress(JevFilterError, TimeoutError):
+            async with asyncio.timeout(3):
+                await self._streams.renew(self._name, entries, hand_back=True)
+                await self._relay.clear()
+        await self._streams.aclose()
+        logger.info("Stopped", extra={"handed_back": len(entries)})
+
+    async def _take(self) -> None:
+        hand, idle_rounds, has_suspect = self._hand, 0, False
+        await self._upkeep.check_redis()
+        await self._hire()
+        self._has_started = True
+        logger.info("Ready", extra={"worker": self._name, "judge": self._judge.name})
+        while True:
+            self._has_room.clear()
+            count = 0 if has_suspect and not hand.is_idle else self._wanted()
+            if count:
+                has_suspect = await self._take_some(count)
+            if hand.fresh:
+                await self._admit()
+                idle_rounds = 0
+                continue
+            idle_rounds += 1
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(backoff(idle_rounds, *_POLL_SECONDS)):
+                    await self._has_room.wait()
+
+    def _wanted(self) -> int:
+        now, hand = time.monotonic(), self._hand
+        while self._recent and self._recent[0][0] < now - _AHEAD_SECONDS:
+            self._recent.popleft()
+        ahead = min(max(len(self._asking), sum(count for _, count in self._recent)), _BATCH)
+        if self._stop_by < math.inf or 2 * hand.ready.qsize() > ahead or len(hand.done) > ahead:
+            return 0
+        return min(ahead, hand.room)
+
+    async def _take_some(self, count: int) -> bool:
+        """Say whether an entry must now run with nothing beside it."""
+        hand, now = self._hand, time.monotonic()
+        names = [n for n in self._upkeep.served if not hand.held_up[n] and self._tenants.get(n)]
+        random.shuffle(names)
+        lease = self._limits.lease * (now >= self._next_sweep)
+        entries, word = await self._patience.redis(
+            lambda: self._streams.take(self._name, names, count, lease, hand.is_idle)
+        )
+        if lease and not word:
+            self._next_sweep = now + _SWEEP_SECONDS
+            await self._hire()
+        for entry in entries:
+            hand.add(entry)
+        return word == "suspect"
+
+    async def _admit(self) -> None:
+        hand = self._hand
+        jobs, hand.fresh = hand.fresh, []
+        await self._endings.look_up([job for job in jobs if not job.ending])
+        for job in jobs:
+            if not job.ending and job.entry.deaths >= MAX_DEATHS:
+                job.ending = RejectedError("crashes", f"{MAX_DEATHS} workers died holding it")
+            if job.ending:
+                self._finish(job)
+            else:
+                hand.ready.put_nowait(job)
+
+    async def _hire(self) -> None:
+        """Keep enough tasks asking. A shared judge's capacity grows with its workers."""
+        wanted = self._limits.concurrency
+        try:
+            wanted = wanted or min((await self._judge.adescribe()).capacity, _BATCH)
+        except JevFilterError:
+            if not self._has_started:
+                raise
+        while len(self._asking) < (wanted or 1):
+            self._asking[asyncio.create_task(self._ask())] = None
+
+    async def _ask(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        while True:
+            self._asking[task] = None
+            self._asking[task] = job = await self._hand.ready.get()
+            if self._hand.holds(job):
+                await self._try(job)
+
+    async def _try(self, job: Job) -> None:
+        name = job.entry.tenant
+        if not (tenant := self._tenants.get(name)):
+            return self._set_back(job, Setback("outage", "its tenant's policy cannot be read"))
+        for policy in (tenant.policy, tenant.shadow):
+            if policy and policy.label not in self._kept_policies:
+                await self._patience.database(self._audit.keep_policy, policy)
+                self._kept_policies.add(policy.label)
+        verdict = await self._judging.verdict(name, tenant.policy, job.item)
+        if isinstance(verdict, Setback):
+            return self._set_back(job, verdict)
+        shadow = (
+            await self._judging.shadow(name, tenant, job.item, verdict) if tenant.shadow else None
+        )
+        job.ending = _record(job, tenant, verdict, shadow)
+        return self._finish(job)
+
+    def _set_back(self, job: Job, setback: Setback) -> None:
+        hand, name, is_outage = self._hand, job.entry.tenant, setback.kind == "outage"
+        job.attempts += setback.kind == "attempt" and not job.follows_outage
+        job.follows_outage = setback.kind != "attempt"
+        if setback.kind == "final" or job.attempts >= self._limits.attempts:
+            job.ending = RejectedError("not_judged", setback.message)
+            return self._finish(job)
+        if not hand.held_up[name]:
+            event = "Waiting for the judge" if is_outage else "An item will be tried again"
+            logger.warning(event, extra={"tenant": name, "reason": setback.message})
+        self._metrics.count(["retried"])
+        job.delays += 1
+        pause = backoff(job.delays, *(_OUTAGE_SECONDS if is_outage else _RETRY_SECONDS))
+        if setback.kind == "attempt":
+            pause = backoff(job.attempts, *_RETRY_SECONDS)
+        return hand.delay(job, pause, is_outage=is_outage)
+
+    def _finish(self, job: Job) -> None:
+        self._hand.done.append(job)
+        self._has_done.set()
+
+    async def _end(self) -> None:
+        hand = self._hand
+        while await self._has_done.wait():
+            self._has_done.clear()
+            jobs, hand.done = [job for job in hand.done if hand.holds(job)], []
+            self._recent.append((time.monotonic(), len(jobs)))
+            self._has_room.set()
+            await self._endings.end(jobs)
+            for job in jobs:
+                hand.remove(job)
+            self._has_room.set()
+
+    async def _renew(self) -> None:
+        hand = self._hand
+        while True:
+            await asyncio.sleep(self._limits.lease / 4)
+            if jobs := dict(hand.jobs):
+                entries = [job.entry for job in jobs.values()]
+                lost = await self._patience.redis(lambda: self._streams.renew(self._name, entries))  # noqa: B023
+                self._let_go({jobs[entry.tenant, entry.position] for entry in lost})
+
+    def _let_go(self, jobs: set[Job]) -> None:
+        """They were erased, or another worker has them. Any question about them is withdrawn."""
+        for job in jobs:
+            if not job.ending:
+                self._hand.remove(job)
+        for task, asked in list(self._asking.items()):
+            if asked in jobs:
+                task.cancel()
+                del self._asking[task]
+                self._asking[asyncio.create_task(self._ask())] = None
+
+
+def _record(
+    job: Job, tenant: Tenant, verdict: ModerationVerdict, shadow: ModerationVerdict | None
+) -> Record:
+    settings, entry, weight = tenant.settings, job.entry, None
+    if verdict.action == "review":
+        weight = 1.0
+    elif settings.store_text and random.random() < settings.sample:
+        weight = 1 / settings.sample
+    text = encode(verdict).decode()
+    return Record(
+        Revision(entry.tenant, job.item.id, verdict.action, entry.position, text),
+        job.digest,
+        job.content if settings.store_text else None,
+        encode(shadow).decode() if shadow else None,
+        weight,
+    )

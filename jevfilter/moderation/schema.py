@@ -1,0 +1,97 @@
+"""The tables as they are today. A change here needs a migration. Times are seconds since 1970."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+
+def _key() -> list[Column[Any]]:
+    return [Column("tenant", Text, primary_key=True), Column("id", Text, primary_key=True)]
+
+
+items = Table(
+    "jevfilter_items",
+    metadata,
+    *_key(),
+    Column("at", Double, nullable=False),
+    Column("entry", Text),
+    Column("digest", LargeBinary),
+    Column("content", Text),  # Null where the tenant stores no text.
+    Column("verdict", Text),  # Null once it is erased, like all but the key and the time.
+    Column("shadow", Text),
+    Column("action", Text),  # The model's.
+    Column("weight", Double),  # How many items it stands for, if it was sent to review.
+    Column("revision", Integer, nullable=False),
+    Index("jevfilter_items_by_time", "tenant", "at", "id"),
+)
+
+decisions = Table(
+    "jevfilter_decisions",
+    metadata,
+    *_key(),
+    Column("revision", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),  # decision, undo or erasure
+    Column("action", Text),
+    Column("reviewer", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("jevfilter_decisions_by_reviewer", "tenant", "reviewer", "at"),
+)
+
+outbox = Table(
+    "jevfilter_outbox",
+    metadata,
+    *_key(),
+    Column("revision", Integer, primary_key=True),
+    Column("stage", Text, nullable=False),  # stream, and then webhook
+    Column("due", Double, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Index("jevfilter_outbox_by_due", "stage", "tenant", "due"),
+)
+
+reviews = Table(
+    "jevfilter_reviews",
+    metadata,
+    *_key(),
+    Column("at", Double, nullable=False),
+    Column("reviewer", Text),
+    Column("held_until", Double, nullable=False),
+    Index("jevfilter_reviews_by_time", "tenant", "at", "id"),
+    Index("jevfilter_reviews_by_reviewer", "tenant", "reviewer"),
+)
+
+policies = Table(
+    "jevfilter_policies",
+    metadata,
+    Column("label", Text, primary_key=True),
+    Column("policy", Text, nullable=False),
+)
+
+reviewers = Table(
+    "jevfilter_reviewers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("password", Text, nullable=False),
+    Column("tenants", Text, nullable=False),
+)
+
+logins = Table(
+    "jevfilter_logins",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("reviewer", Text, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
+keys = Table(
+    "jevfilter_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", LargeBinary),  # Null once it is revoked.
+    Column("tenant", Text, nullable=False),
+    Column("per_minute", Double),
+    Column("at", Double, nullable=False),
+)

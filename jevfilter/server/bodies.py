@@ -1,0 +1,90 @@
+"""Reads a JSON body, compressed or not, without ever holding more than the limit."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import zlib
+from typing import Any
+
+import zstandard
+from fastapi import Request
+from pydantic_core import from_json
+
+from jevfilter.server.refusals import RefusalError, invalid
+
+MAX_DEPTH = 200
+"""The parser's own."""
+
+READ_SECONDS = 30
+
+_MAX_WINDOW_BYTES = 2**23  # What RFC 9659 allows zstd in HTTP.
+
+
+class Parsed(Request):
+    """A request whose body FastAPI need not read again. It is JSON, whatever its headers say."""
+
+    def __init__(self, request: Request, value: Any) -> None:
+        others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
+        request.scope["headers"] = others
+        super().__init__(request.scope, request.receive)
+        self._value = value
+
+    async def body(self) -> bytes:
+        return b"parsed"
+
+    async def json(self) -> Any:
+        return self._value
+
+
+async def read(request: Request, limit: int) -> bytes:
+    headers = request.headers
+    length = headers.get("content-length", "")
+    if length.isdecimal() and int(length) > limit:
+        raise _too_large(limit)
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(READ_SECONDS):
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    raise _too_large(limit)
+    except TimeoutError:
+        raise RefusalError(408, "timeout", f"the body took over {READ_SECONDS} seconds") from None
+    data = b"".join(chunks)
+    encoding = headers.get("content-encoding", "identity").strip().lower()
+    if encoding != "identity" and len(data := _expanded(data, encoding, limit + 1)) > limit:
+        raise _too_large(limit)
+    return data
+
+
+def parse(data: bytes) -> Any:
+    try:
+        return from_json(
+            data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings="keys"
+        )
+    except ValueError as error:
+        said = f"not valid JSON: {error}"
+        if "recursion" in said:
+            said = f"nested deeper than the limit of {MAX_DEPTH} levels"
+        raise invalid([{"loc": ["body"], "msg": said, "type": "json_invalid"}]) from None
+
+
+def _expanded(data: bytes, encoding: str, most: int) -> bytes:
+    try:
+        if encoding == "zstd":
+            zstd = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW_BYTES)
+            return zstd.stream_reader(io.BytesIO(data), read_across_frames=True).read(most)
+        if encoding in {"gzip", "x-gzip", "deflate"}:
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            expanded = inflater.decompress(data, most)
+            if len(expanded) < most and (inflater.unused_data or not inflater.eof):
+                raise zlib.error
+            return expanded
+    except (zlib.error, zstandard.ZstdError):
+        raise RefusalError(400, "invalid", f"the body is not valid {encoding}") from None
+    raise RefusalError(415, "invalid", "Content-Encoding must be gzip, deflate or zstd")
+
+
+def _too_large(limit: int) -> RefusalError:
+    return RefusalError(413, "too_large", f"the body is over the limit of {limit:,} bytes")
