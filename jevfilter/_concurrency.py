@@ -52,10 +52,18 @@ async def in_order(
         for index, item in itertools.chain([first], waiting):
             results[index] = await function(item)
 
-    # A task for each slot costs less than one for each item.
-    workers = [asyncio.create_task(work(first)) for first in itertools.islice(waiting, limit)]
+    def hire(count: int) -> list[asyncio.Task[None]]:
+        return [asyncio.create_task(work(first)) for first in itertools.islice(waiting, count)]
+
+    # A task for each slot costs less than one for each item, and work that never waits needs one.
+    workers = hire(1)
     try:
-        await asyncio.gather(*workers)
+        await asyncio.sleep(0)
+        if workers and workers[0].done():
+            workers[0].result()
+        else:
+            workers += hire(limit - 1)
+            await asyncio.gather(*workers)
     except BaseException:
         await _cancel(workers)
         raise

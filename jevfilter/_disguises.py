@@ -30,10 +30,15 @@ _NAMED_LETTER = re.compile(
 # Alike at a glance, though Unicode's list pairs them with no plain letter.
 _MORE_LOOK_ALIKES = dict(zip("вкмнптԁεηκτυχ", "bkmhntdenktux", strict=True))
 _WORD = re.compile(r"[^\W\d_]+")
+_SPLIT = re.compile(rf"[^\W\d_]{_INVISIBLE.pattern}+[^\W\d_]")
 _SPACED = re.compile(
     r"(?<![^\W_])(?<!\w['’])[^\W_]((?:[^\w'’]|_){1,3})[^\W_](?![^\W_])"
     r"(?:(?:\1['’])?\1[^\W_](?![^\W_]))*"
 )
+_SHAPES = bytes(
+    ord("!" if _INVISIBLE.match(chr(n)) else "a" if chr(n).isalnum() else " ") for n in range(256)
+)
+_SPACED_SHAPE = re.compile(rb" a {1,3}a {1,3}a ")
 _FEWEST_SPACED = 3
 _LONGEST_WORD = 15
 
@@ -68,8 +73,10 @@ class Plain:
 
 def undisguised(text: str) -> Plain | None:
     """Give the text as it looks, or `None` if no letter of it is disguised."""
-    if text.isascii() and not (_SPACED.search(text) or _INVISIBLE.search(text)):
-        return None
+    if text.isascii():  # Most texts end here.
+        shape = f" {text} ".encode().translate(_SHAPES)
+        if b"!" not in shape and not _SPACED_SHAPE.search(shape):
+            return None
     plain = Plain(text, range(len(text)))
     turned = (match.span() for match in _REVERSED.finditer(text))
     plain = plain.edited((a, b, plain.picked(range(b - 1, a - 1, -1))) for a, b in turned)
@@ -77,7 +84,8 @@ def undisguised(text: str) -> Plain | None:
     plain = plain.edited(_words(plain))
     plain = plain.edited(_spaced_out(plain))
     # A changed dash or emoji hides nothing, and is not worth a second reading.
-    return plain if _WORD.findall(plain.text) != _WORD.findall(text) else None
+    is_same = _WORD.findall(plain.text) == _WORD.findall(text) and not _SPLIT.search(text)
+    return None if is_same else plain
 
 
 def _characters(plain: Plain) -> Iterator[tuple[int, int, Plain]]:

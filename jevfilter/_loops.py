@@ -26,8 +26,8 @@ class PerLoop(Generic[T]):
         self._entries: dict[asyncio.AbstractEventLoop, tuple[T, object]] = {}
         _all.add(self)
 
-    def get(self) -> T:
-        loop = asyncio.get_running_loop()
+    def get(self, running: asyncio.AbstractEventLoop | None = None) -> T:
+        loop = running or asyncio.get_running_loop()
         if loop not in self._entries:
             for other in list(self._entries):
                 if other.is_closed():

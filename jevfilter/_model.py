@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+
+M = TypeVar("M", bound=BaseModel)
 
 Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
@@ -18,6 +20,30 @@ class Model(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True
     )
+
+
+def trusted(kind: type[M], fields: dict[str, Any]) -> M:
+    """Make a model from all its fields, known to be valid, for what is made once for each text.
+
+    It takes a third of the time of validating, which `model_construct` does not.
+    """
+    model = object.__new__(kind)
+    _set_fields(model, fields)
+    _set_given(model, set(fields))
+    _set_extra(model, None)
+    _set_private(model, None)
+    return model
+
+
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 def _derived(compute: Callable[[Any], Any]) -> property:

@@ -81,7 +81,7 @@ class Answer(Model):
 
     def probability(self, *labels: str) -> float:
         """The probability that the answer is one of these labels."""
-        return min(1.0, sum(self.probabilities[label] for label in labels))
+        return min(1.0, sum(map(self.probabilities.__getitem__, labels)))
 
 
 class NotJudged(Model):

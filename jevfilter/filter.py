@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from jevfilter import _sync
 from jevfilter._arguments import checked_timeout, listed
 from jevfilter._concurrency import in_order
-from jevfilter._model import Model
+from jevfilter._model import Model, trusted
 from jevfilter._problems import describe
 from jevfilter._selection import Candidate, select
 from jevfilter.answers import NotJudged, Outcome
@@ -225,13 +225,13 @@ class RelevanceFilter:
         policy = self.policy.for_filter()
         name = policy.ranking_rule
         questions = {name: policy.rules[name].to_question(query)}
-        responses = await self.judge.aask_many(
-            Request(text=text, questions=questions, tenant=tenant, timeout=self._timeout)
-            for text in texts
-        )
+        shared = vars(Request(text="", questions=questions, tenant=tenant, timeout=self._timeout))
+        requests = [trusted(Request, shared | {"text": text}) for text in texts]
+        responses = await self.judge.aask_many(requests)
         answers = []
         for response in responses:
-            if isinstance(outcome := response.answers[name], NotJudged):
+            outcome = response.answers[name]
+            if not outcome.judged:
                 raise NotJudgedError(outcome)
             answers.append(outcome)
         fingerprints = {response.fingerprint for response in responses}

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, cast
 
 from jevfilter import _sync
 from jevfilter._arguments import checked_timeout, listed
 from jevfilter._concurrency import in_order
 from jevfilter._disguises import Plain, undisguised
+from jevfilter._model import trusted
 from jevfilter._text import sentences
 from jevfilter.answers import NotJudged, Outcome
 from jevfilter.guarantees import Coverage
@@ -91,7 +92,7 @@ class Moderator:
             if _is_worth_rereading(outcomes) and (plain := await _undisguised(text)):
                 for name, other in (await ask(plain.text, questions, context)).items():
                     outcomes[name] = _graver(table.rules[name], outcomes[name], other, plain)
-        for name, rule in table.rules.items():
+        for name, rule in table.rules.items() if table.needs_sources else ():
             if rule.about == "sources":
                 outcomes[name] = await _worst_claim(rule, text, sources, ask)
         # Should the model be replaced between two requests, the verdict names both.
@@ -213,32 +214,39 @@ def decide_results(
 ) -> ModerationVerdict:
     """`rules` are the policy's, as they apply to that judge."""
     action, deciding = gravest_action(rules, results)
-    judged = all(result.confidence is not None for result in results.values())
-    likeliest = max(results.values(), key=lambda result: result.confidence or 0)
-    return ModerationVerdict(
-        action=action,
-        judged=judged,
-        confidence=likeliest.confidence if judged else None,
-        rule=deciding,
-        span=results[deciding].span,
-        rules=results,
-        policy=policy.label,
-        fingerprint=fingerprint,
-        calibrated=judged and likeliest.raw is not None,
-        guarantee=coverage,
-    )
+    confidences = [result.confidence for result in results.values()]
+    judged = None not in confidences
+    likeliest = results[deciding]
+    if judged and (highest := max(cast(list[float], confidences))) != likeliest.confidence:
+        likeliest = list(results.values())[confidences.index(highest)]
+    fields = {
+        "action": action,
+        "judged": judged,
+        "confidence": likeliest.confidence if judged else None,
+        "rule": deciding,
+        "span": results[deciding].span,
+        "rules": results,
+        "policy": policy.label,
+        "fingerprint": fingerprint,
+        "calibrated": judged and likeliest.raw is not None,
+        "guarantee": coverage,
+    }
+    return trusted(ModerationVerdict, fields)
 
 
 def gravest_action(
     rules: Mapping[str, ModerationRule], results: Mapping[str, RuleResult]
 ) -> tuple[Action, str]:
     """Give it with the rule that is surest of it."""
-    actions = {name: rule_action(rule, results[name]) for name, rule in rules.items()}
     # A calibrated confidence and a raw one are not on one scale, so a mix is compared raw.
-    is_mixed = not all(rule.calibration for rule in rules.values())
-    sureness = {n: (is_mixed and r.raw) or r.confidence or 0 for n, r in results.items()}
-    deciding = max(rules, key=lambda n: (_SEVERITY.index(actions[n]), sureness[n]))
-    return actions[deciding], deciding
+    is_mixed = any(rule.calibration is None for rule in rules.values())
+    gravest, deciding = (-1, 0.0), ""
+    for name, rule in rules.items():
+        result = results[name]
+        sureness = (is_mixed and result.raw) or result.confidence or 0
+        if (gravity := (_SEVERITY.index(rule_action(rule, result)), sureness)) > gravest:
+            gravest, deciding = gravity, name
+    return _SEVERITY[gravest[0]], deciding
 
 
 def decide_unread(policy: Policy, outcome: NotJudged, fingerprint: str) -> ModerationVerdict:
@@ -247,10 +255,9 @@ def decide_unread(policy: Policy, outcome: NotJudged, fingerprint: str) -> Moder
 
 
 def rule_action(rule: ModerationRule, result: RuleResult) -> Action:
-    if result.confidence is None:
+    confidence, review_from = result.confidence, rule.review_threshold
+    if confidence is None:
         return "review" if rule.not_judged == "raise" else rule.not_judged
-    if result.fired:
+    if confidence >= result.threshold:
         return rule.action
-    if rule.review_threshold is not None and result.confidence >= rule.review_threshold:
-        return "review"
-    return "allow"
+    return "review" if review_from is not None and confidence >= review_from else "allow"

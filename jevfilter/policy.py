@@ -6,7 +6,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -69,8 +69,15 @@ class _Table(Model, Generic[R]):
 
     def rules_for(self, fingerprint: str | None) -> Mapping[str, R]:
         """The rules as they apply to a judge's answers. `None` stands for no answer at all."""
-        if fingerprint is None:
-            return self.rules
+        return self.rules if fingerprint is None else self._fitted(fingerprint)
+
+    @derived
+    def _fitted(self) -> Callable[[str], Mapping[str, R]]:
+        return functools.lru_cache(16)(
+            self.model_copy()._fit
+        )  # A copy, or this would live forever.
+
+    def _fit(self, fingerprint: str) -> Mapping[str, R]:
         if self.guarantee and self.guarantee.fingerprint != fingerprint:
             raise ConfigError(
                 f"the policy's guarantee is for the judge {self.guarantee.fingerprint}, and this "

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from jevfilter._model import Model
 
@@ -36,8 +36,8 @@ class _Question(Model):
         """The possible answers, in order."""
         raise NotImplementedError
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: object, /) -> None:
+        """Checked here, since a validator would run again for each request that holds it."""
         labels = self.labels
         if not self.text.strip():
             raise ValueError("the question is empty")
@@ -47,7 +47,6 @@ class _Question(Model):
             raise ValueError("a label appears twice")
         if not set(self.watch) < set(labels) or (self.combine != "mean" and not self.watch):
             raise ValueError("`watch` must name some of the labels, but not all")
-        return self
 
 
 class YesNo(_Question):
@@ -73,11 +72,10 @@ class YesNo(_Question):
     def labels(self) -> tuple[str, ...]:
         return ("yes", "no")
 
-    @model_validator(mode="after")
-    def _check_unless(self) -> Self:
+    def model_post_init(self, context: object, /) -> None:
+        super().model_post_init(context)
         if self.unless and not self.statements:
             raise ValueError("`unless` needs `statements` to weigh against")
-        return self
 
 
 class Choice(_Question):
@@ -93,11 +91,10 @@ class Choice(_Question):
     def labels(self) -> tuple[str, ...]:
         return self.options
 
-    @model_validator(mode="after")
-    def _check_descriptions(self) -> Self:
+    def model_post_init(self, context: object, /) -> None:
+        super().model_post_init(context)
         if not self.descriptions.keys() <= set(self.options):
             raise ValueError("a description belongs to none of the options")
-        return self
 
 
 class Score(_Question):

@@ -131,12 +131,16 @@ class Rule(Model):
 
     def to_question(self, value: str = "") -> Question:
         """Build the question, with `value` in place of `{query}` or `{claim}`."""
+        return self._question(value, {})
+
+    def _question(self, value: str, own: Mapping[str, str]) -> Question:
         values = {self._placeholder or "": value}
         shared: dict[str, Any] = {
             "text": fill(self.question, values),
             "combine": self.combine,
             "watch": self._watch,
             "window_tokens": self.window_tokens,
+            **own,
         }
         if self.options is not None:
             return Choice(options=self.options, **shared)
@@ -178,8 +182,7 @@ class FilterRule(Rule):
         return self.reranker or any(map(placeholders, self._templates))
 
     def to_question(self, value: str = "") -> Question:
-        question = super().to_question(value)
-        return question.model_copy(update={"search_query": value}) if self.reranker else question
+        return self._question(value, {"search_query": value} if self.reranker else {})
 
 
 class ModerationRule(Rule):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from jevfilter._model import Model, Probability
+from jevfilter._model import Model, Probability, trusted
 from jevfilter.answers import NotJudged, Outcome, Span
 from jevfilter.errors import NotJudgedError
 from jevfilter.guarantees import Coverage
@@ -28,7 +28,7 @@ class RuleResult(Model):
     @classmethod
     def of(cls, rule: FilterRule | ModerationRule, outcome: Outcome) -> Self:
         """Read an outcome as the rule does, raising if the rule says so."""
-        if isinstance(outcome, NotJudged):
+        if not outcome.judged:
             if rule.not_judged == "raise":
                 raise NotJudgedError(outcome)
             return cls(confidence=None, threshold=rule.threshold, not_judged=outcome)
@@ -39,10 +39,15 @@ class RuleResult(Model):
         cls, rule: FilterRule | ModerationRule, raw: float, span: Span | None = None
     ) -> Self:
         """The result for a judge's own confidence, under a rule that suits that judge."""
-        if rule.calibration is None:
-            return cls(confidence=raw, threshold=rule.threshold, span=span)
-        confidence = rule.calibration.apply(raw)
-        return cls(confidence=confidence, threshold=rule.threshold, span=span, raw=raw)
+        calibration = rule.calibration
+        fields = {
+            "confidence": calibration.apply(raw) if calibration else raw,
+            "threshold": rule.threshold,
+            "span": span,
+            "not_judged": None,
+            "raw": raw if calibration else None,
+        }
+        return trusted(cls, fields)
 
     @property
     def fired(self) -> bool:

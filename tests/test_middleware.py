@@ -101,6 +101,7 @@ async def test_a_flagged_tool_result_is_withheld_and_the_agent_goes_on(name):
 
 
 @pytest.mark.parametrize("reply", ["Something wicked this way", calls("search", "wicked")])
+@pytest.mark.filterwarnings("ignore:.*experimental")
 async def test_a_flagged_output_reaches_no_kind_of_stream(reply):
     seen = [list(agent_of(reply)[0].stream(ASK, stream_mode=["messages", "updates", "values"]))]
     seen.append([part async for part in agent_of(reply)[0].astream(ASK, stream_mode="messages")])

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import tracemalloc
 from pathlib import Path
 
@@ -22,13 +23,13 @@ from langchain_core.documents import Document
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.postprocessor.cohere_rerank import CohereRerank as LlamaCohereRerank
 
-from jevfilter import JevJudge, JudgeInfo, LocalJudge, NotJudged, RelevanceFilter
+from jevfilter import JevJudge, JudgeInfo, LocalJudge, NotJudged, RelevanceFilter, resolve_judge
 from jevfilter.cli.main import main
 from jevfilter.server.openai import CATEGORIES
 from jevfilter.testing import ScriptedJudge
 from support.moderation import RULE, served, stated
-from support.processes import free_port, running, wait_for
-from support.queues import GatedJudge, get
+from support.processes import ROOT, free_port, running, wait_for
+from support.queues import GatedJudge, get, missing
 from support.timed_worker import expected
 
 BIN = Path(sys.executable).parent
@@ -75,6 +76,23 @@ async def test_coheres_clients(real):
     documents = [{"title": text, "text": "Nothing."} for text in PASSAGES]
     asked |= {"documents": documents, "rank_fields": ["title", "text"], "return_documents": True}
     assert clients[0].rerank(**asked).results[0].document.title == PASSAGES[1]
+
+
+def test_coheres_latest_clients(real):
+    if not (folder := ROOT / "build" / "cohere").exists():
+        missing("Cohere's latest client is not installed: run scripts/test")
+    program = f"""
+        import asyncio, sys
+        sys.path.insert(0, {str(folder)!r})
+        import cohere
+        asked = dict(model="rerank-v3.5", query={QUERY!r}, documents={PASSAGES!r})
+        for kind in (cohere.Client, cohere.ClientV2, cohere.AsyncClient, cohere.AsyncClientV2):
+            reply = kind(api_key="any", base_url={real!r}).rerank(**asked)
+            reply = asyncio.run(reply) if asyncio.iscoroutine(reply) else reply
+            print(cohere.__version__[0], reply.results[0].index)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    assert subprocess.check_output(command, text=True).splitlines() == ["7 1"] * 4
 
 
 def test_the_frameworks_own_cohere_components(real):
@@ -143,7 +161,7 @@ def test_jevcompats_suite(service, tmp_path):
     command = [BIN / "jevcompat", "test", url, "--key", key, "--json", report]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    statuses = {r["id"]: r["status"] for r in json.loads(report.read_text())["requirements"]}
+    statuses = {r["id"]: r["status"] for r in json.loads(report.read_text())["results"]}
     others = {name: status for name, status in statuses.items() if status != "pass"}
     assert others.keys() == {"auth.ignored-when-off"}, done.stdout  # The other tests have no keys.
 
@@ -188,8 +206,6 @@ def test_each_client_retries_what_was_not_judged(service):
 
 
 def test_a_canvas_of_26_options_is_named_as_the_limit(service, stub):
-    from jevfilter import resolve_judge
-
     url = service.server(resolve_judge(f"vllm:{stub.url}"))
     choice = {"type": "choice", "criteria": {f"option {n}": None for n in range(27)}}
     reply = httpx.post(f"{url}/v1/systemone", json={"state": "a", "questions": {"q": choice}})
@@ -218,7 +234,7 @@ def test_keys_name_the_tenant_and_are_limited_and_revoked(service, monkeypatch, 
     with pytest.raises(openai.RateLimitError) as raised:
         moderate(key)
     assert 1 < int(raised.value.response.headers["retry-after"]) <= 30
-    with pytest.raises(openai.AuthenticationError, match="invalid_api_key"):
+    with pytest.raises(openai.AuthenticationError, match="unknown or revoked"):
         moderate("wrong")
     with pytest.raises(cohere.UnauthorizedError, match="unknown or revoked"):
         cohere.ClientV2("wrong", base_url=url).rerank(model="m", query="q", documents=["a"])

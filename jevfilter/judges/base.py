@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
@@ -12,7 +11,8 @@ from pydantic import Field, ValidationError
 
 from jevfilter import _sync
 from jevfilter._concurrency import as_ready, in_order
-from jevfilter._model import Model
+from jevfilter._deadlines import Deadline
+from jevfilter._model import Model, trusted
 from jevfilter.answers import Answer, NotJudged, Outcome, Response
 from jevfilter.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
 from jevfilter.questions import Question, Request
@@ -79,15 +79,22 @@ class Judge(ABC):
     async def aask(self, request: Request) -> Response:
         """Answer one request."""
         info = await self.adescribe()
-        outcomes = await self._attempt(request, info)
-        fingerprint = info.fingerprint
-        if isinstance(outcomes, Response):
-            fingerprint, outcomes = outcomes.fingerprint, outcomes.answers
-        answers = {
-            name: _checked(question, outcomes.get(name))
-            for name, question in request.questions.items()
-        }
-        return Response(answers=answers, fingerprint=fingerprint)
+        timeout = request.timeout or self.default_timeout(request)
+        try:
+            _check_limits(request, info)
+            await self.prepare(request)
+            with Deadline(timeout):
+                outcomes = await self.answer(request)
+            return _checked(request, outcomes, info.fingerprint)
+        except (ConfigError, MissingExtraError):
+            raise
+        except TimeoutError:
+            failure = NotJudged(cause="timeout", message=f"no answer within {timeout:g} seconds")
+        except Exception as error:
+            failure = explain(error)
+        return Response(
+            answers=dict.fromkeys(request.questions, failure), fingerprint=info.fingerprint
+        )
 
     async def aask_many(self, requests: Iterable[Request]) -> list[Response]:
         """Answer requests concurrently, and return the responses in the same order."""
@@ -114,22 +121,6 @@ class Judge(ABC):
         """The sync form of `adescribe`."""
         return _sync.run(self.adescribe())
 
-    async def _attempt(self, request: Request, info: JudgeInfo) -> Mapping[str, Outcome] | Response:
-        timeout = request.timeout or self.default_timeout(request)
-        try:
-            _check_limits(request, info)
-            await self.prepare(request)
-            async with asyncio.timeout(timeout):
-                outcomes = await self.answer(request)
-            return outcomes if isinstance(outcomes, Response) else dict(outcomes)
-        except (ConfigError, MissingExtraError):
-            raise
-        except TimeoutError:
-            failure = NotJudged(cause="timeout", message=f"no answer within {timeout:g} seconds")
-        except Exception as error:
-            failure = explain(error)
-        return dict.fromkeys(request.questions, failure)
-
 
 def explain(error: Exception) -> NotJudged:
     """Turn a judge's exception into an outcome, leaving out its message: it may quote the text."""
@@ -145,24 +136,38 @@ def explain(error: Exception) -> NotJudged:
 
 
 def _check_limits(request: Request, info: JudgeInfo) -> None:
-    _check_size("text", "characters", len(request.text) + len(request.context), info.max_characters)
+    most = info.max_characters
+    if (size := len(request.text) + len(request.context)) > most:
+        raise _too_long("text", size, "characters", most)
     for question in request.questions.values():
-        _check_size("question", "characters", len(question.text), info.max_characters)
-        _check_size("question", "labels", len(question.labels), info.max_labels)
+        if len(question.text) > most:
+            raise _too_long("question", len(question.text), "characters", most)
+        if len(question.labels) > info.max_labels:
+            raise _too_long("question", len(question.labels), "labels", info.max_labels)
 
 
-def _check_size(what: str, unit: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise not_judged("too_long", f"the {what} has {size:,} {unit}, over the limit of {limit:,}")
+def _too_long(what: str, size: int, unit: str, limit: int) -> NotJudgedError:
+    return not_judged("too_long", f"the {what} has {size:,} {unit}, over the limit of {limit:,}")
 
 
-def _checked(question: Question, outcome: object) -> Outcome:
+def _checked(
+    request: Request, outcomes: Mapping[str, Outcome] | Response, fingerprint: str
+) -> Response:
+    if type(outcomes) is not dict and isinstance(outcomes, Response):  # The second test is slow.
+        fingerprint, outcomes = outcomes.fingerprint, outcomes.answers
+    answers = {}
+    for name, question in request.questions.items():
+        outcome = outcomes.get(name)
+        is_sound = type(outcome) is Answer and tuple(outcome.probabilities) == question.labels
+        answers[name] = outcome if is_sound else _repaired(question, outcome)
+    return trusted(Response, {"answers": answers, "fingerprint": fingerprint})
+
+
+def _repaired(question: Question, outcome: object) -> Outcome:
     if isinstance(outcome, NotJudged):
         return outcome
     if not isinstance(outcome, Answer):
         return NotJudged(cause="bad_answer", message="the judge left the question out")
-    if tuple(outcome.probabilities) == question.labels:
-        return outcome
     if outcome.probabilities.keys() != set(question.labels):
         return NotJudged(cause="bad_answer", message="the judge answered with other labels")
     ordered = {label: outcome.probabilities[label] for label in question.labels}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import threading
@@ -20,6 +21,7 @@ DEFAULT_FILE = "jevfilter.sqlite"
 VERSION_TABLE = "jevfilter_version"
 
 _WAIT_SECONDS = 20
+_ROWS_AT_ONCE = 256
 _MIGRATION_LOCK = 0x4A4556
 _POSTGRESQL = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
 
@@ -55,30 +57,41 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
+        driver: Any = self._engine.dialect.dbapi
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except exc.IntegrityError:
+        except (exc.IntegrityError, driver.IntegrityError):
             raise DuplicateError from None
-        except (exc.DBAPIError, exc.TimeoutError) as error:
-            said = str(getattr(error, "orig", "no free connection")).partition("\n")[0]
+        except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
+            said = str(getattr(error, "orig", error)).partition("\n")[0]
             raise not_judged("unavailable", f"the database {self.name}: {said}") from None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction, which is on disk when the block ends."""
-        with self._writer, self.reading() as connection:
+        with self._writer, self.reading() as connection, connection.begin():
             if self.is_sqlite:  # Taking the lock later would fail if another had written since.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
-            connection.commit()
 
     def insert(self, connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Add rows, given in the table's order. SQLAlchemy's own way takes twice as long."""
-        if rows:
-            marks = ", ".join(["?" if self.is_sqlite else "%s"] * len(table.columns))
-            names = ", ".join(f'"{column.name}"' for column in table.columns)
-            connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", rows)
+        """Add rows, given in the table's order, by each database's quickest way."""
+        names = ", ".join(f'"{column.name}"' for column in table.columns)
+        cursor: Any = connection.connection.cursor()
+        if self.is_sqlite:
+            # Many rows a statement: the driver would otherwise wait for the GIL after each.
+            marks = f"({', '.join('?' * len(table.columns))})"
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                some = rows[start : start + _ROWS_AT_ONCE]
+                statement = (
+                    f"INSERT INTO {table.name} ({names}) VALUES {','.join([marks] * len(some))}"
+                )
+                cursor.execute(statement, list(itertools.chain.from_iterable(some)))
+        elif rows:
+            with cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
 
     def scrub(self) -> None:
         """Leave no copy of deleted rows in SQLite's log."""

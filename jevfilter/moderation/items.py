@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Literal, Self
 
 from pydantic import Field
+from pydantic_core import from_json, to_json
 
 from jevfilter._model import Model
 from jevfilter._text import without_surrogates
@@ -72,15 +73,13 @@ class Item:
             raise RejectedError("malformed", "a field appears twice")
         if fields.get(b"v", b"1") != b"1":
             raise RejectedError("malformed", f"this worker reads only `v` {VERSION}")
-        values = []
-        for name in _READ:
-            if name not in fields and name in _READ[:2]:
-                raise RejectedError("malformed", f"it has no `{name.decode()}`")
-            try:
-                values.append(fields.get(name, b"").decode())
-            except UnicodeDecodeError:
-                raise RejectedError("malformed", f"`{name.decode()}` is not UTF-8") from None
-        item_id, text, context, sources = values
+        if b"id" not in fields or b"text" not in fields:
+            raise RejectedError("malformed", f"it has no `{'text' if b'id' in fields else 'id'}`")
+        try:
+            item_id, text, context, sources = [fields.get(name, b"").decode() for name in _READ]
+        except UnicodeDecodeError as error:
+            name = next(name for name in _READ if fields.get(name) == error.object)
+            raise RejectedError("malformed", f"`{name.decode()}` is not UTF-8") from None
         return cls(checked_id(item_id), text, context, _sources(sources) if sources else None)
 
     def fields(self) -> list[bytes]:
@@ -97,7 +96,7 @@ class Item:
     @property
     def content(self) -> str:
         """All but the id, as it is stored. JSON escapes the NUL that PostgreSQL would refuse."""
-        return json.dumps([self.text, self.context, self.sources])
+        return to_json([self.text, self.context, self.sources]).decode()
 
     @classmethod
     def stored(cls, item_id: str, content: str) -> Self:
@@ -116,8 +115,8 @@ def digest_of(content: str) -> bytes:
 
 def _sources(text: str) -> list[str]:
     try:
-        sources = json.loads(text)
-    except (ValueError, RecursionError):
+        sources = from_json(text)
+    except ValueError:
         sources = None
     if not isinstance(sources, list) or not all(isinstance(source, str) for source in sources):
         raise RejectedError("malformed", "`sources` is not a JSON array of strings")

@@ -146,6 +146,7 @@ class Link:
 
     async def _send(self) -> None:
         """Send all that there is to send. After a failure, the next audit starts this again."""
+        await asyncio.sleep(0)  # A batch's first item comes one turn of the loop before the rest.
         try:
             while True:
                 if abandoned := self._abandoned[:_BATCH_ITEMS]:

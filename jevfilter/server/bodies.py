@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
+import codecs
 import io
 import zlib
-from typing import Any
+from typing import TypeVar
 
 import zstandard
 from fastapi import Request
-from pydantic_core import from_json
+from pydantic import BaseModel, ValidationError
 
+from jevfilter._deadlines import Deadline
 from jevfilter.server.refusals import RefusalError, invalid
 
 MAX_DEPTH = 200
@@ -18,23 +19,9 @@ MAX_DEPTH = 200
 
 READ_SECONDS = 30
 
+M = TypeVar("M", bound=BaseModel)
+
 _MAX_WINDOW_BYTES = 2**23  # What RFC 9659 allows zstd in HTTP.
-
-
-class Parsed(Request):
-    """A request whose body FastAPI need not read again. It is JSON, whatever its headers say."""
-
-    def __init__(self, request: Request, value: Any) -> None:
-        others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
-        request.scope["headers"] = others
-        super().__init__(request.scope, request.receive)
-        self._value = value
-
-    async def body(self) -> bytes:
-        return b"parsed"
-
-    async def json(self) -> Any:
-        return self._value
 
 
 async def read(request: Request, limit: int) -> bytes:
@@ -44,7 +31,7 @@ async def read(request: Request, limit: int) -> bytes:
         raise _too_large(limit)
     chunks, size = [], 0
     try:
-        async with asyncio.timeout(READ_SECONDS):
+        with Deadline(READ_SECONDS):
             async for chunk in request.stream():
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
@@ -58,16 +45,14 @@ async def read(request: Request, limit: int) -> bytes:
     return data
 
 
-def parse(data: bytes) -> Any:
+def parse(model: type[M], data: bytes) -> M:
     try:
-        return from_json(
-            data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings="keys"
-        )
-    except ValueError as error:
-        said = f"not valid JSON: {error}"
-        if "recursion" in said:
-            said = f"nested deeper than the limit of {MAX_DEPTH} levels"
-        raise invalid([{"loc": ["body"], "msg": said, "type": "json_invalid"}]) from None
+        return model.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_context=False, include_input=False)
+        if problems[0]["type"] == "json_invalid" and "recursion" in problems[0]["msg"]:
+            problems[0]["msg"] = f"nested deeper than the limit of {MAX_DEPTH} levels"
+        raise invalid(problems) from None
 
 
 def _expanded(data: bytes, encoding: str, most: int) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from jevfilter.server.refusals import RefusalError
 
 def _shape(refusal: RefusalError) -> tuple[int, object]:
     status = 400 if refusal.status == 422 else refusal.status
-    return status, {"id": secrets.token_hex(16), "message": refusal.message}
+    return status, {"id": door.new_id(), "message": refusal.message}
 
 
 router = door.router("Cohere", _shape)
@@ -79,4 +78,4 @@ async def _ranked(call: Call, body: _Rerank, texts: Sequence[str]) -> list[dict[
 
 def _reply(version: str, results: object) -> Response:
     meta = {"api_version": {"version": version}}
-    return door.reply({"id": secrets.token_hex(16), "results": results, "meta": meta})
+    return door.reply({"id": door.new_id(), "results": results, "meta": meta})

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
+import inspect
+import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, cast, get_type_hints
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -18,7 +21,8 @@ from jevfilter.server import bodies
 from jevfilter.server.backend import MAX_TEXTS, Backend, Call
 from jevfilter.server.refusals import Shape, refusal_for, respond
 
-Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+Handler = Callable[[Request, bytes], Awaitable[Response]]
+LetIn = Callable[[Backend, Request, Handler], Awaitable[Response]]
 
 Texts = Annotated[list[str], Field(max_length=MAX_TEXTS)]
 
@@ -36,6 +40,11 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True, use_attribute_docstrings=True)
 
 
+def new_id() -> str:
+    """Names a reply in a client's log. It is no secret."""
+    return random.randbytes(16).hex()
+
+
 def as_text(value: object) -> str:
     """Read a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else to_json(value, inf_nan_mode="null").decode()
@@ -45,21 +54,32 @@ def reply(body: object, status: int = 200, headers: dict[str, str] | None = None
     return Response(to_json(body, inf_nan_mode="null"), status, headers, "application/json")
 
 
-def router(
-    tag: str, shape: Shape, enter: Callable[..., Awaitable[Response]] | None = None
-) -> APIRouter:
-    """Routes that fail in one dialect's shape. By default they are entered with an API key."""
-    let_in = enter or _with_key
+def router(tag: str, shape: Shape, let_in: LetIn | None = None) -> APIRouter:
+    """Routes that fail in one dialect's shape. By default they are entered with an API key.
+
+    FastAPI routes to them and documents them. A route takes `request` and perhaps `body`, which is
+    read here: within limits, as JSON whatever its headers say, and in one pass.
+    """
+    enter = let_in or _with_key
 
     class Route(APIRoute):
-        def get_route_handler(self) -> Handler:
-            handler, path = super().get_route_handler(), self.path
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            endpoint, path = self.endpoint, self.path
+            model = get_type_hints(endpoint).get("body")
+            if not inspect.iscoroutinefunction(endpoint):
+                endpoint = functools.partial(asyncio.to_thread, endpoint)
+
+            def call(request: Request, data: bytes) -> Awaitable[Response]:
+                body = {"body": bodies.parse(model, data)} if model else {}
+                return cast(
+                    Awaitable[Response], endpoint(request=request, **body, **request.path_params)
+                )
 
             async def handle(request: Request) -> Response:
                 backend: Backend = request.app.state.backend
                 started = time.perf_counter()
                 try:
-                    response = await let_in(backend, request, handler)
+                    response = await enter(backend, request, call)
                 except ClientDisconnect:
                     response = Response(status_code=_CLIENT_LEFT)
                 except Exception as error:
@@ -69,9 +89,7 @@ def router(
 
             return handle
 
-    return APIRouter(
-        route_class=Route, tags=[tag], responses={**_ERRORS}, strict_content_type=False
-    )
+    return APIRouter(route_class=Route, tags=[tag], responses=_ERRORS)
 
 
 async def _with_key(backend: Backend, request: Request, handler: Handler) -> Response:
@@ -81,12 +99,10 @@ async def _with_key(backend: Backend, request: Request, handler: Handler) -> Res
     ticket = backend.load.enter(min(int(length), limit) if length.isdecimal() else limit)
     try:
         request.scope["jevfilter.call"] = Call(backend, tenant, ticket)
-        if request.method == "POST":
-            data = await bodies.read(request, limit)
-            backend.load.resize(ticket, len(data))
-            request = bodies.Parsed(request, bodies.parse(data))
+        data = await bodies.read(request, limit)
+        backend.load.resize(ticket, len(data))
         with _until_it_leaves(request):
-            return await handler(request)
+            return await handler(request, data)
     finally:
         backend.load.leave(ticket)
 

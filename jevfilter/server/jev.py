@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -141,12 +140,12 @@ async def system_one(body: SystemOne, request: Request) -> Response:
     usage = {"input_tokens": read, "output_tokens": len(answers)}
     return door.reply(
         {"model": response.fingerprint, "usage": usage, "answers": answers},
-        headers={"x-typesafe-request-id": f"req_{secrets.token_hex(16)}"},
+        headers={"x-typesafe-request-id": f"req_{door.new_id()}"},
     )
 
 
 @router.get("/v1/models")
-async def models() -> Response:
+async def models(request: Request) -> Response:
     """One model. Requests may name any."""
     as_openai = {"id": _MODEL["name"], "object": "model", "created": 0, "owned_by": "jevfilter"}
     return door.reply({"models": [_MODEL], "object": "list", "data": [as_openai]})
@@ -156,7 +155,7 @@ def _question(name: str, theirs: Noul | Choice | Score) -> ours.Question:
     try:
         return theirs.question()
     except ValidationError as error:
-        place = {"loc": ("body", "questions", name)}
+        place = {"loc": ("questions", name)}
         raise invalid([{**problem, **place} for problem in error.errors()]) from None
 
 

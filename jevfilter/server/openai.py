@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from typing import Annotated, Any, Literal
 
 from fastapi import Request, Response
@@ -62,7 +61,7 @@ async def moderations(body: Moderation, request: Request) -> Response:
     moderator = call.moderator
     verdicts = await moderator.amoderate_many(texts, tenant=call.tenant)
     results = [_result(moderator.policy.for_moderation(), verdict) for verdict in verdicts]
-    name = f"modr-{secrets.token_hex(16)}"
+    name = f"modr-{door.new_id()}"
     return door.reply({"id": name, "model": moderator.policy.label, "results": results})
 
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fastapi import Response
-from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
 from jevfilter.errors import JevFilterError, NotJudgedError, RejectedError
@@ -50,7 +49,7 @@ Shape = Callable[[RefusalError], tuple[int, object]]
 def invalid(problems: Sequence[Mapping[str, Any]]) -> RefusalError:
     """From pydantic's errors, without the input that they quote."""
     shown = [
-        {"loc": [p if isinstance(p, int) else p[:100] for p in problem["loc"]]}
+        {"loc": ["body", *(p if isinstance(p, int) else p[:100] for p in problem["loc"])]}
         | {"msg": problem["msg"].removeprefix("Value error, ")[:300], "type": problem["type"]}
         for problem in problems[:_MOST_PROBLEMS]
     ]
@@ -61,7 +60,7 @@ def invalid(problems: Sequence[Mapping[str, Any]]) -> RefusalError:
 def refusal_for(error: Exception) -> RefusalError:
     if isinstance(error, RefusalError):
         return error
-    if isinstance(error, RequestValidationError | ValidationError):
+    if isinstance(error, ValidationError):
         return invalid(error.errors())
     if isinstance(error, NotJudgedError):
         outcome = error.outcome

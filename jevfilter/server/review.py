@@ -43,8 +43,7 @@ async def _from_the_page(backend: Backend, request: Request, handler: door.Handl
     site = request.headers.get("sec-fetch-site", "same-origin")
     if "x-jevfilter-review" not in request.headers or site != "same-origin":
         raise RefusalError(403, "cross_site", "only the review page may call this")
-    value = bodies.parse(await bodies.read(request, _MAX_BODY_BYTES))
-    response = await handler(bodies.Parsed(request, value))
+    response = await handler(request, await bodies.read(request, _MAX_BODY_BYTES))
     response.headers.update(_HEADERS)
     return response
 

@@ -27,7 +27,17 @@ class Postgresql(contextlib.ExitStack):
             if subprocess.run(["test", "-x", programs / "initdb"], **self._user).returncode:
                 programs = shutil.copytree(programs.parent, self._folder / "own", True) / "bin"
         self._programs = programs
-        make = [programs / "initdb", "--no-sync", "-U", "test", "-E", "UTF8", "--locale=C", "data"]
+        make = [
+            programs / "initdb",
+            "-NA",
+            "trust",
+            "-U",
+            "test",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "data",
+        ]
         subprocess.run(make, check=True, stdout=subprocess.DEVNULL, **self._user)
         self.callback(self.stop)
         self.start()
