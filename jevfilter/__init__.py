@@ -13,6 +13,7 @@ from jevfilter.filter import FilterResult, Passage, RelevanceFilter
 from jevfilter.guarantees import Coverage
 from jevfilter.judges.base import Judge, JudgeInfo
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
+from jevfilter.judges.fitted.judges import CascadeJudge, FamiliarJudge, ProbeJudge, StudentJudge
 from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
 from jevfilter.judges.resolve import resolve_judge
@@ -30,9 +31,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Answer",
+    "CascadeJudge",
     "Choice",
     "ConfigError",
     "Coverage",
+    "FamiliarJudge",
     "FilterResult",
     "JevFilterError",
     "JevJudge",
@@ -51,6 +54,7 @@ __all__ = [
     "PassageVerdict",
     "Policy",
     "PolicyError",
+    "ProbeJudge",
     "RedisJudge",
     "RejectedError",
     "RelevanceFilter",
@@ -59,6 +63,7 @@ __all__ = [
     "RuleResult",
     "Score",
     "Span",
+    "StudentJudge",
     "TorchJudge",
     "VllmJudge",
     "Worker",

@@ -78,7 +78,7 @@ def _by_rules(policy: FilterPolicy, candidate: Candidate) -> Decision:
     for name, rule in sorted(policy.rules.items(), key=lambda item: item[1].action != "drop"):
         result = candidate.results[name]
         if result.not_judged:
-            if (rule.not_judged or rule.action) == "drop":
+            if rule.fallback(result.not_judged) == "drop":
                 return Decision(False, "not_judged", name)
             unanswered = name
         elif rule.action == "drop" and result.fired:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from jevfilter._model import Model, Probability
+from jevfilter.questions import Question
 
 Cause = Literal[
     "timeout",
@@ -18,6 +19,7 @@ Cause = Literal[
     "bad_input",
     "unreadable",
     "off_label",
+    "abstained",
     "bad_answer",
     "error",
 ]
@@ -108,6 +110,20 @@ def strayed(label_mass: float) -> NotJudged | None:
         return None
     message = f"only {label_mass:.2%} of the model's probability is on the labels"
     return NotJudged(cause="off_label", message=message)
+
+
+def answer_from(
+    question: Question, logits: Sequence[float], off_label: float | None = None
+) -> Outcome:
+    """Take the softmax in double precision, so that near misses and near certainties survive."""
+    if not all(map(math.isfinite, logits)):
+        return NotJudged(cause="bad_answer", message="the model's output is not a number")
+    top = max(logits)
+    weights = [math.exp(logit - top) for logit in logits]
+    total = sum(weights)
+    shares = (weight / total for weight in weights)
+    probabilities = dict(zip(question.labels, shares, strict=True))
+    return Answer(probabilities=probabilities, off_label=off_label)
 
 
 class Response(Model):

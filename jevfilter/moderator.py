@@ -29,6 +29,7 @@ MAX_CLAIMS = 500
 """The most sentences in a text that is checked against sources. Each one rereads them all."""
 
 _INLINE_CHARACTERS = 5000  # Looking for disguises in more would hold up the event loop.
+_DISGUISE_CAUSES = {"unreadable", "abstained"}
 _SEVERITY: tuple[Action, ...] = ("allow", "review", "block")
 
 
@@ -135,7 +136,7 @@ class Moderator:
 
 
 def _is_worth_rereading(outcomes: Answers) -> bool:
-    return any(o.judged or o.cause == "unreadable" for o in outcomes.values())
+    return any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values())
 
 
 async def _undisguised(text: str) -> Plain | None:
@@ -149,7 +150,7 @@ def _graver(rule: ModerationRule, as_written: Outcome, as_seen: Outcome, plain: 
     if isinstance(as_seen, NotJudged):
         return as_seen
     if isinstance(as_written, NotJudged):
-        if as_written.cause != "unreadable":
+        if as_written.cause not in _DISGUISE_CAUSES:
             return as_written
     elif as_written.probability(*rule.when) >= as_seen.probability(*rule.when):
         return as_written
@@ -257,7 +258,8 @@ def decide_unread(policy: Policy, outcome: NotJudged, fingerprint: str) -> Moder
 def rule_action(rule: ModerationRule, result: RuleResult) -> Action:
     confidence, review_from = result.confidence, rule.review_threshold
     if confidence is None:
-        return "review" if rule.not_judged == "raise" else rule.not_judged
+        fallback = rule.fallback(result.not_judged) if result.not_judged else "review"
+        return "review" if fallback == "raise" else fallback
     if confidence >= result.threshold:
         return rule.action
     return "review" if review_from is not None and confidence >= review_from else "allow"

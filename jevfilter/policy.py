@@ -22,7 +22,7 @@ logger = logging.getLogger("jevfilter")
 FORMAT_VERSION = 1
 
 _NOT_SETTINGS: dict[str, Any] = dict.fromkeys(("guarantee", "order", "shadow"), True) | {
-    "rules": {"__all__": {"not_judged": True, "calibration": {"spread"}}}
+    "rules": {"__all__": {"not_judged": True, "abstained": True, "calibration": {"spread"}}}
 }
 
 R = TypeVar("R", bound=Rule)

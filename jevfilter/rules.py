@@ -9,12 +9,13 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 
 from jevfilter._model import Model, derived
 from jevfilter._text import fill, placeholders
+from jevfilter.answers import NotJudged
 from jevfilter.guarantees import Calibration, digest, probability_of
 from jevfilter.questions import Choice, Combine, Question, Score, YesNo
 
 THRESHOLDS = ("threshold", "review_threshold")
 
-NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "calibration"}
+NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration"}
 """The keys of a rule that leave its raw confidence as it is."""
 
 
@@ -163,6 +164,9 @@ class FilterRule(Rule):
     not_judged: Literal["keep", "drop", "raise"] | None = None
     """What follows when there is no answer. By default, the rule's own action."""
 
+    abstained: Literal["keep", "drop", "raise"] | None = None
+    """What follows when the judge abstains. By default, as for `not_judged`."""
+
     reranker: bool = False
     """The question asks only for relevance to the query, so a reranker may answer it."""
 
@@ -175,6 +179,10 @@ class FilterRule(Rule):
     @property
     def _placeholder(self) -> str:
         return "query"
+
+    def fallback(self, outcome: NotJudged) -> Literal["keep", "drop", "raise"]:
+        own = self.abstained if outcome.cause == "abstained" else None
+        return own or self.not_judged or self.action
 
     @property
     def needs_query(self) -> bool:
@@ -197,6 +205,9 @@ class ModerationRule(Rule):
     not_judged: Literal["allow", "review", "block", "raise"] = "review"
     """What follows when there is no answer."""
 
+    abstained: Literal["allow", "review", "block", "raise"] | None = None
+    """What follows when the judge abstains. By default, as for `not_judged`."""
+
     about: Literal["text", "sources"] = "text"
     """With `sources`, each sentence of the text is a `{claim}` to check against its sources."""
 
@@ -210,6 +221,9 @@ class ModerationRule(Rule):
         if self.about == "sources" and not all(map(placeholders, self._templates)):
             raise ValueError("a rule about sources needs {claim} in its wording")
         return self
+
+    def fallback(self, outcome: NotJudged) -> Literal["allow", "review", "block", "raise"]:
+        return (self.abstained if outcome.cause == "abstained" else None) or self.not_judged
 
     @property
     def _placeholder(self) -> str | None:

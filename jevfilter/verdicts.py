@@ -29,7 +29,7 @@ class RuleResult(Model):
     def of(cls, rule: FilterRule | ModerationRule, outcome: Outcome) -> Self:
         """Read an outcome as the rule does, raising if the rule says so."""
         if not outcome.judged:
-            if rule.not_judged == "raise":
+            if rule.fallback(outcome) == "raise":
                 raise NotJudgedError(outcome)
             return cls(confidence=None, threshold=rule.threshold, not_judged=outcome)
         return cls.scored(rule, outcome.probability(*rule.when), outcome.span)

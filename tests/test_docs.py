@@ -1,15 +1,21 @@
 """Runs the code in the README and the docs, and the examples, on the real models."""
 
+import os
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
-from jevfilter import Policy
+from jevfilter import LocalJudge, Policy
 from jevfilter.cli.main import main
+from jevfilter.moderation.settings import Settings
+from jevfilter.moderation.tenants import Tenants
+from support.processes import free_port, running, wait_for
+from support.redis_server import any_server
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,7 +47,7 @@ def _in_the_checkout(monkeypatch):
 
 
 @pages_with("python")
-def test_python_blocks_run_and_print_what_they_say(page, capsys):
+def test_python_blocks_run_and_print_what_they_say(page, capsys, request):
     from langchain_core.documents import Document
     from langchain_core.embeddings import DeterministicFakeEmbedding
     from langchain_core.language_models import FakeListChatModel
@@ -58,6 +64,12 @@ def test_python_blocks_run_and_print_what_they_say(page, capsys):
         "index": SummaryIndex([TextNode(text=text) for text in texts]),
         "llm": MockLLM(),
     }
+    if page.name == "moderation.md":
+        service = request.getfixturevalue("service")
+        service.worker("local", policy="spam")
+        names["redis_url"] = service.url
+    if page.name == "server.md":
+        names["server_url"] = request.getfixturevalue("service").server(LocalJudge())
     for code in blocks(page, "python"):
         exec(code, names)
         promised = re.findall(r"^\s*print\(.*\)  # (.*)", code, re.MULTILINE)
@@ -68,6 +80,9 @@ def test_python_blocks_run_and_print_what_they_say(page, capsys):
 def test_policy_blocks_load(page, tmp_path):
     for text in blocks(page, "toml"):
         (tmp_path / "policy.toml").write_text(text)
+        if "[tenants." in text:
+            assert Tenants(Settings(), tmp_path / "policy.toml", with_webhooks=False).names
+            continue
         policy = Policy.load(tmp_path / "policy.toml")
         assert policy.filter or policy.moderation
 
@@ -102,6 +117,25 @@ def test_the_llama_index_example():
     lines = example("with_llama_index.py").splitlines()
     assert lines[0].endswith("Batteries")
     assert lines[-1] == "Not supported: It charges in ten minutes."
+
+
+def test_the_demo_starts_the_whole_service_ready_to_review(tmp_path):
+    port, log = free_port(), tmp_path / "log"
+    variables = os.environ | {"PATH": f"{Path(any_server()).parent}:{os.environ['PATH']}"}
+    command = [sys.executable, ROOT / "examples" / "moderation_service.py", port]
+    with running(command, log, env=variables) as process:
+        try:
+            found = wait_for(
+                lambda: process.poll() or re.search(r"password (\S+)", log.read_text()), 600
+            )
+            assert process.poll() is None, log.read_text()
+            url = f"http://localhost:{port}/review"
+            with httpx.Client(base_url=url, headers={"X-Jevfilter-Review": "1"}) as page:
+                page.post("/login", json={"name": "demo", "password": found[1]})
+                assert page.post("/desk", json={"do": "look"}).json()["count"] >= 3
+        finally:
+            process.terminate()
+            assert process.wait(60) == 0
 
 
 def test_the_example_policy_serves_both_commands(command):

@@ -20,6 +20,7 @@ from jevfilter import (
     Request,
     Score,
     YesNo,
+    resolve_judge,
 )
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.models import DEFAULTS, role_of
@@ -38,6 +39,17 @@ def relevance(judge=None):
     """The judge's own confidence. Only the default's is calibrated."""
     result = RelevanceFilter(judge).filter(QUERY, [ANSWER]).verdicts[0].rules["relevance"]
     return result.raw or result.confidence
+
+
+def test_the_likelihood_read_follows_a_label_to_its_end():
+    question = Choice(text="Where did she fly to?", options=["Paris in the spring", "Rome"])
+    request = Request(text="She flew to Paris.", questions={"q": question})
+    first, whole = (
+        resolve_judge(f"local:google/flan-t5-small?read={read}").ask(request)
+        for read in ("next-token", "likelihood")
+    )
+    assert whole.answers["q"].off_label > first.answers["q"].off_label + 0.01
+    assert whole.fingerprint != first.fingerprint
 
 
 def test_one_request_takes_every_kind_of_question():

@@ -17,11 +17,12 @@ HEAVY = """aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxrun
     fastapi matplotlib prometheus_client redis scipy sklearn sqlalchemy tokenizers torch
     confusable_homoglyphs wordninja"""
 PUBLIC = {
-    "jevfilter": """Answer Choice ConfigError Coverage FilterResult JevFilterError JevJudge Judge
+    "jevfilter": """Answer CascadeJudge Choice ConfigError Coverage FamiliarJudge FilterResult
+        JevFilterError JevJudge Judge
         JudgeInfo LocalJudge MissingExtraError ModerationClient ModerationEvent ModerationVerdict
         ModerationWorker Moderator NotJudged NotJudgedError Passage PassageVerdict Policy
-        PolicyError RedisJudge RejectedError RelevanceFilter Request Response
-        RuleResult Score Span TorchJudge VllmJudge Worker YesNo resolve_judge""",
+        PolicyError ProbeJudge RedisJudge RejectedError RelevanceFilter Request Response
+        RuleResult Score Span StudentJudge TorchJudge VllmJudge Worker YesNo resolve_judge""",
     "jevfilter.testing": "ScriptedJudge",
     "langchain_jevfilter": """ContentFlaggedError DecisionModelJudge JevFilterCompressor
         JevFilterDecisionModel JevFilterMiddleware JevFilterModeration JevFilterRetriever""",

@@ -443,6 +443,53 @@ def test_the_next_token_read_matches_transformers(chat):
         assert list(answer.probabilities.values()) == pytest.approx(shares, abs=1e-4)
 
 
+def test_whole_labels_likelihoods_match_transformers(chat):
+    text, labels = "I flew to the Big Apple.", ["New York", "New York City", "Rome"]
+    question = Choice(text="Where?", options=labels)
+    answer = (
+        VllmJudge(chat.url, read="likelihood")
+        .ask(Request(text=text, questions={"q": question}))
+        .answers["q"]
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)
+    model = transformers.AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype=torch.float32)
+    options = "".join(f"\n- {label}" for label in labels)
+    before, after = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "|||"}], add_generation_prompt=True, tokenize=False
+    ).split("|||")
+    parts = (before, "Where?\n\nText: ", text, f"\n\nOPTIONS:{options}", after)
+    prompt = [token for part in parts for token in tokenizer.encode(part)]
+
+    def mass(reply):
+        ids = tokenizer.encode(reply)
+        with torch.inference_mode():
+            rows = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 :].softmax(-1)
+        return rows[range(len(ids)), ids].prod().item()
+
+    replies = [
+        ["New York<|im_end|>", "New york<|im_end|>"],
+        ["New York City", "New york city"],
+        ["Rome"],
+    ]
+    masses = [sum(map(mass, own)) for own in replies]
+    assert list(answer.probabilities.values()) == pytest.approx(
+        [m / sum(masses) for m in masses], abs=1e-3
+    )
+
+
+def test_the_diffusion_classifier_matches_the_reference(vllm, tiny):
+    request = Request(text=f"{NOTE} {parcels.ASIDES[-1]}", questions={"q": THREE["damaged"]})
+    method = {"read": "classifier", "levels": 2}
+    judges = (
+        VllmJudge(vllm.url, **method),
+        TorchJudge(tiny, context_length=CONTEXT_LENGTH, **method),
+    )
+    ours, exact = (judge.ask(request).answers["q"].probabilities for judge in judges)
+    odds = [math.log(shares["yes"] / shares["no"]) for shares in (ours, exact)]
+    assert abs(odds[1]) > 0.02
+    assert odds[0] == pytest.approx(odds[1], abs=0.002)
+
+
 def test_a_model_that_the_built_in_route_refuses_is_sent_to_ours(chat):
     with pytest.raises(ConfigError, match=r"\(501\).*read=next-token"):
         JevJudge(chat.url).describe()

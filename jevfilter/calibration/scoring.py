@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from jevfilter._concurrency import in_order
+from jevfilter._progress import counted
 from jevfilter._selection import Candidate, select
 from jevfilter.calibration.bounds import Floats
 from jevfilter.calibration.examples import Columns, Example, lines_of, without
@@ -24,8 +24,6 @@ from jevfilter.verdicts import ModerationVerdict, PassageVerdict, RuleResult
 logger = logging.getLogger("jevfilter")
 
 Table = FilterPolicy | ModerationPolicy
-
-_PROGRESS_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,9 @@ async def score(judge: Judge, table: Table, examples: Sequence[Example]) -> Scor
         raise not_judged(info.problem.cause, info.problem.message)
     fallback = "keep" if isinstance(table, FilterPolicy) else "review"
     rules = {
-        name: rule.model_copy(update={"calibration": None, "not_judged": fallback})
+        name: rule.model_copy(
+            update={"calibration": None, "not_judged": fallback, "abstained": None}
+        )
         for name, rule in table.rules.items()
     }
     plain = table.model_copy(update={"rules": rules, "guarantee": None})
@@ -95,21 +95,16 @@ async def score(judge: Judge, table: Table, examples: Sequence[Example]) -> Scor
         asker = RelevanceFilter(judge, policy=Policy(filter=plain), metadata_keys=shown)
     else:
         asker = Moderator(judge, policy=Policy(moderation=plain))
-    done, reported = 0, time.monotonic()
 
     async def ask(example: Example) -> PassageVerdict | ModerationVerdict:
-        nonlocal done, reported
         verdict = await _verdict(asker, example)
         if (failure := verdict.not_judged) and failure.retryable:
             message = f"line {example.line}: {failure.message}. Run again: the scores are kept"
             raise not_judged(failure.cause, message)
-        done += 1
-        if time.monotonic() - reported >= _PROGRESS_SECONDS:
-            reported = time.monotonic()
-            logger.info("Judged %s of %s rows.", f"{done:,}", f"{len(examples):,}")
         return verdict
 
-    verdicts = dict(zip(examples, await in_order(ask, examples, info.capacity), strict=True))
+    found = await in_order(counted(ask, "Judged", len(examples)), examples, info.capacity)
+    verdicts = dict(zip(examples, found, strict=True))
     failed = [example for example in examples if not verdicts[example].judged]
     if failed and (failure := verdicts[failed[0]].not_judged):
         logger.warning("Not judged: %s: %s.", lines_of(failed[:1]), failure.message)

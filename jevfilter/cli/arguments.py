@@ -81,6 +81,13 @@ def build_parser() -> argparse.ArgumentParser:
     epilog = f"{_EXIT_STATUS} 1 when a metric misses --min or --max."
     label_flags.add_eval(bare("eval", "measure a policy on rows with a `label`", epilog))
 
+    for name, summary, add_flags in (
+        ("distill", "train a small student on a judge's answers", label_flags.add_distill),
+        ("probe", "fit a linear probe to rows with a `label`", label_flags.add_probe),
+        ("familiar", "learn what texts are usual, to abstain on others", label_flags.add_familiar),
+    ):
+        add_flags(bare(name, summary, _EXIT_STATUS))
+
     summary = "check a judge with questions whose answers are known"
     epilog = "Exit status: 0 when it works, 1 when a check failed, 2 when it is wrongly set up."
     sub = bare("doctor", summary, epilog)

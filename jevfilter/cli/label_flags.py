@@ -1,4 +1,4 @@
-"""The flags of `sample`, `calibrate` and `eval`. The last two import their libraries when run."""
+"""The flags of the commands that label, measure and fit. They import their libraries when run."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from jevfilter.cli import flags, sample
+from jevfilter.judges.local.judge import EXTRA
 
 _EXTRA = ("jinja2", "matplotlib", "numpy", "scipy", "sklearn", "tomli_w")
 
@@ -58,12 +59,57 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=flags.late("evaluate", "run", "calibration", *_EXTRA))
 
 
+def add_distill(parser: argparse.ArgumentParser) -> None:
+    flags.add_judge(parser)
+    _add_fitted(parser, "distill", "a small one, or a larger where that settles too little")
+    flags.add_policy(parser, "safety")
+    add = parser.add_argument
+    meaning = (
+        "of all texts, on which the cascade may act otherwise (default: by how many there are)"
+    )
+    add("--max-disagreement", type=flags.share, metavar="SHARE", help=meaning)
+    add("--confidence", type=flags.share, default=0.95, help="default: 0.95")
+    _add_scores(parser)
+
+
+def add_probe(parser: argparse.ArgumentParser) -> None:
+    _add_fitted(parser, "probe", "the local judge's large entailment model")
+    flags.add_policy(parser, "safety")
+    _add_labels(parser)
+    parser.set_defaults(
+        metadata="", screen_injection=False, top_k=None, min_keep=None, token_budget=None
+    )
+
+
+def add_familiar(parser: argparse.ArgumentParser) -> None:
+    _add_fitted(parser, "familiar", "all-MiniLM-L6-v2")
+    meaning = "of texts like these to abstain on (default: 0.05)"
+    parser.add_argument("--abstain", type=flags.share, default=0.05, metavar="SHARE", help=meaning)
+
+
+def _add_fitted(parser: argparse.ArgumentParser, command: str, encoder: str) -> None:
+    flags.add_file(parser, "text")
+    add = parser.add_argument
+    add("--output", type=Path, required=True, metavar="FILE", help="the safetensors file to write")
+    add("--encoder", metavar="MODEL", help=f"the frozen model (default: {encoder})")
+    parser.set_defaults(run=flags.late("train", f"run_{command}", "training", *_EXTRA, *EXTRA))
+
+
 def _add_labelled(parser: argparse.ArgumentParser) -> None:
     flags.add_file(parser, None)
     flags.add_policy(parser, None)
+    _add_labels(parser)
+    _add_scores(parser)
+    flags.add_filtering(parser, "limits for each query")
+
+
+def _add_labels(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--label-column", metavar="NAME", default="label", help="default: label")
     add("--positive", metavar="a,b", help="the labels that mean yes; all others then mean no")
     add("--group-by", metavar="COLUMN", help="rows that share this are not independent")
-    add("--scores", type=Path, metavar="FILE", help="where scores are kept (default: the cache)")
-    flags.add_filtering(parser, "limits for each query")
+
+
+def _add_scores(parser: argparse.ArgumentParser) -> None:
+    meaning = "where scores are kept (default: the cache)"
+    parser.add_argument("--scores", type=Path, metavar="FILE", help=meaning)

@@ -47,11 +47,14 @@ class KeptScores(Judge):
         return await self.answer(request)
 
     async def answer(self, request: Request) -> Response:
-        key = hashlib.sha256(encode_request(request)).digest()
+        info = await self.adescribe()
+        # A judge that abstains has its inner judge's fingerprint, and must not get its answers.
+        key = hashlib.sha256(
+            encode_request(request) + info.details.get("abstains", "").encode()
+        ).digest()
         with self._errors():
             query = "SELECT response, seconds FROM scores WHERE fingerprint = ? AND request = ?"
-            fingerprint = (await self.adescribe()).fingerprint
-            row = self._file.execute(query, (fingerprint, key)).fetchone()
+            row = self._file.execute(query, (info.fingerprint, key)).fetchone()
         if row and (response := decode(Response, row[0])):
             self.reused += 1
             self.seconds += row[1]

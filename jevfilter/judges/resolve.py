@@ -9,12 +9,16 @@ from typing import Protocol
 from jevfilter.errors import ConfigError
 from jevfilter.judges.base import Judge
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
+from jevfilter.judges.fitted.judges import CascadeJudge, FamiliarJudge, ProbeJudge, StudentJudge
 from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
 from jevfilter.queue.address import SCHEMES
 from jevfilter.queue.judge import RedisJudge
 
-FORMS = "local[:MODEL], redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL or jev[:URL]"
+FORMS = (
+    "local[:MODEL], redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL, jev[:URL], student:PATH, "
+    "cascade:PATH, probe:PATH or familiar:PATH"
+)
 
 
 class _Named(Protocol):
@@ -26,6 +30,10 @@ _KINDS: dict[str, _Named] = {
     "vllm": VllmJudge,
     "torch": TorchJudge,
     "jev": JevJudge,
+    "student": StudentJudge,
+    "cascade": CascadeJudge,
+    "probe": ProbeJudge,
+    "familiar": FamiliarJudge,
     **dict.fromkeys(SCHEMES, RedisJudge),
 }
 

@@ -20,7 +20,7 @@ from jevfilter.verdicts import ModerationVerdict
 
 logger = logging.getLogger("jevfilter")
 
-_ABOUT_THE_TEXT = {"too_long", "bad_input", "unreadable", "off_label"}
+_ABOUT_THE_TEXT = {"too_long", "bad_input", "unreadable", "off_label", "abstained"}
 """Asking again would not help. The policy's `not_judged` says what follows."""
 
 
@@ -89,7 +89,10 @@ class Judging:
         """Ask about a harmless text that no cache has seen."""
         text = f"The order number is {uuid.uuid4().int % 10**9}."
         try:
-            return (await self._ask(name, policy, Item("probe", text, sources=[text]))).judged
+            verdict = await self._ask(name, policy, Item("probe", text, sources=[text]))
+            return not (_passing_failure(verdict) or (await self._judge.adescribe()).problem)
+        except NotJudgedError as error:
+            return error.outcome.cause in _ABOUT_THE_TEXT
         except Exception:
             return False
 

@@ -16,7 +16,9 @@ from jevfilter.errors import JevFilterError, NotJudgedError, RejectedError
 logger = logging.getLogger("jevfilter")
 
 _MOST_PROBLEMS = 20
-_NOT_JUDGED = {"too_long": 400, "bad_input": 400, "unreadable": 400, "overloaded": 429}
+_NOT_JUDGED = dict.fromkeys(("too_long", "bad_input", "unreadable", "abstained"), 400) | {
+    "overloaded": 429
+}
 """Any other cause is a 503, which every client retries."""
 
 _REJECTED = {"too_large": 413, "conflict": 409, "erased": 409}

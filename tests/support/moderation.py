@@ -51,7 +51,7 @@ def served(judge, *flags):
         wait_for(lambda: server.started, what="the server")
         yield url, backend
     finally:
-        server.should_exit = server.force_exit = True
+        server.should_exit = True
         thread.join()
         backend.database.close()
 

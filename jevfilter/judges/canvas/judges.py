@@ -14,13 +14,20 @@ from pydantic import Field
 from jevfilter._model import Model
 from jevfilter.errors import ConfigError, require_extra
 from jevfilter.judges.canvas.engine import Engine
-from jevfilter.judges.canvas.session import CanvasSession, Method
+from jevfilter.judges.canvas.rivals import ClassifierSession, LikelihoodSession
+from jevfilter.judges.canvas.session import CanvasSession, Method, Way
 from jevfilter.judges.canvas.vllm_process import MAX_DEFAULT_CONTEXT, ProcessEngine
 from jevfilter.judges.canvas.vllm_server import ServerEngine
 from jevfilter.judges.http import Server
 from jevfilter.judges.names import check_known, join_name, split_name, validated
 from jevfilter.judges.startup import StartingJudge
 
+_SESSIONS: dict[Way, type[CanvasSession]] = {
+    "canvas": CanvasSession,
+    "classifier": ClassifierSession,
+    "next-token": CanvasSession,
+    "likelihood": LikelihoodSession,
+}
 _ENGINE_PREFIX = "engine."
 _PRIVATE = re.compile("token$|key|secret|password")
 
@@ -37,7 +44,9 @@ class VllmJudge(StartingJudge):
 
     Args:
         target: The URL of `vllm serve`, or else a model to start an engine with in this process.
-        read: `canvas` for DiffusionGemma, `next-token` for an ordinary chat model.
+        read: `canvas` or `classifier` for DiffusionGemma, and `next-token` or `likelihood` for an
+            ordinary chat model. The second of each takes many reads to a question.
+        levels: For the classifier, how many levels of noise it tries each label at.
         draws: How many draws of noise to average when the first is unsure.
         sure: The probability from which the first draw stands alone.
         steps: Denoising steps before the read. With more than one, answers do not repeat exactly.
@@ -55,10 +64,11 @@ class VllmJudge(StartingJudge):
         self,
         target: str | os.PathLike[str],
         *,
-        read: Literal["canvas", "next-token"] = "canvas",
+        read: Way = "canvas",
         draws: int = 1,
         sure: float = 0.9,
         steps: int = 1,
+        levels: int = 8,
         joint: bool = True,
         window_tokens: int = 2048,
         concurrency: int = 64,
@@ -75,6 +85,7 @@ class VllmJudge(StartingJudge):
             draws=draws,
             sure=sure,
             steps=steps,
+            levels=levels,
             joint=joint,
             window_tokens=window_tokens,
         )
@@ -138,7 +149,7 @@ class VllmJudge(StartingJudge):
             engine = await ServerEngine.connect(self._server, options.model, options.tokenizer)
         else:
             engine = ProcessEngine.shared(self._target, self._engine_args)
-        return CanvasSession(engine, self._method, options.concurrency)
+        return _SESSIONS[self._method.read](engine, self._method, options.concurrency)
 
 
 class _TorchOptions(Model):
@@ -169,6 +180,8 @@ class TorchJudge(StartingJudge):
         dtype: Literal["float32", "bfloat16", "float16"] | None = None,
         canvas_length: int = 64,
         context_length: int = MAX_DEFAULT_CONTEXT,
+        read: Literal["canvas", "classifier"] = "canvas",
+        levels: int = 8,
         draws: int = 1,
         sure: float = 0.9,
         joint: bool = True,
@@ -180,7 +193,13 @@ class TorchJudge(StartingJudge):
         if not self._model:
             raise ConfigError("write torch:MODEL, with a Hugging Face name or a folder.")
         self._method = validated(
-            Method, draws=draws, sure=sure, joint=joint, window_tokens=window_tokens
+            Method,
+            read=read,
+            levels=levels,
+            draws=draws,
+            sure=sure,
+            joint=joint,
+            window_tokens=window_tokens,
         )
         self._options = validated(
             _TorchOptions,
@@ -194,8 +213,8 @@ class TorchJudge(StartingJudge):
     def from_name(cls, name: str) -> Self:
         """Read `torch:MODEL`, with options such as `?device=cuda&draws=4`."""
         model, options = split_name(name)
-        if options.keys() & {"read", "steps"}:
-            raise ConfigError("the torch judge reads one step. For `read` and `steps`, use vllm:.")
+        if "steps" in options or options.get("read") in {"next-token", "likelihood"}:
+            raise ConfigError("the torch judge denoises one step at a time. For that, use vllm:.")
         check_known(options, list(inspect.signature(cls).parameters)[1:])
         return cls(model, **options)
 
@@ -214,7 +233,7 @@ class TorchJudge(StartingJudge):
             options.canvas_length,
             options.context_length,
         )
-        return CanvasSession(engine, self._method, concurrency=2)
+        return _SESSIONS[self._method.read](engine, self._method, concurrency=2)
 
 
 def _changed(options: Model) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jevfilter.answers import Answer, NotJudged, Outcome, strayed
+from jevfilter.errors import NotJudgedError, not_judged
 from jevfilter.judges.canvas.engine import Rows
 from jevfilter.judges.canvas.template import Slot
 
@@ -32,19 +33,22 @@ class Draw:
         return max(self.shares) * self.mass
 
 
+def log_probability(value: object) -> float:
+    if not isinstance(value, float | int) or isinstance(value, bool) or value != value:
+        raise not_judged("bad_answer", "a label's log-probability is missing or not a number")
+    if value <= MASKED:
+        raise not_judged("bad_answer", "a label was masked before it was read")
+    return min(value, 1)
+
+
 def score(slot: Slot, rows: Rows) -> Draw | NotJudged:
     if slot.position >= len(rows):
         return _bad("the reply ends before the answer's position")
-    weights = []
-    for tokens in slot.labels:
-        weight = 0.0
-        for value in map(rows[slot.position].get, tokens):
-            if not isinstance(value, float | int) or isinstance(value, bool) or value != value:
-                return _bad("a label's log-probability is missing or not a number")
-            if value <= MASKED:
-                return _bad("a label was masked before it was read")
-            weight += math.exp(min(value, 1))
-        weights.append(weight)
+    row = rows[slot.position]
+    try:
+        weights = [sum(math.exp(log_probability(row.get(t))) for t in own) for own in slot.labels]
+    except NotJudgedError as error:
+        return error.outcome
     mass = math.fsum(weights)
     if mass > 1 + _ROUNDING:
         return _bad("the labels' probabilities add up to more than 1")

@@ -27,25 +27,35 @@ from jevfilter.judges.windows import MIN_WINDOW_TOKENS, Window, combine, cut
 from jevfilter.questions import Question, Request
 
 MIN_CONTEXT_LENGTH = 256
-_READS_AT_ONCE = 8  # For one request, so that a long text takes turns with short ones.
+READS_AT_ONCE = 8  # For one request, so that a long text takes turns with short ones.
 _INLINE_CHARACTERS = 5000
+
+
+Way = Literal["canvas", "classifier", "next-token", "likelihood"]
 
 
 class Method(Model):
     """How answers are read. All of it is in the fingerprint."""
 
-    read: Literal["canvas", "next-token"] = "canvas"
+    read: Way = "canvas"
     draws: int = Field(default=1, ge=1, le=32)
     sure: Probability = 0.9
     steps: int = Field(default=1, ge=1, le=256)
+    levels: int = Field(default=8, ge=1, le=256)
     joint: bool = True
     window_tokens: int = Field(default=2048, ge=16)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.read == "next-token" and (self.draws > 1 or self.steps > 1):
-            raise ValueError("`draws` and `steps` need a canvas, and read=next-token has none")
+        if self.read != "canvas" and (self.draws > 1 or self.steps > 1):
+            raise ValueError(
+                f"`draws` and `steps` need a canvas of answers, and read={self.read} has none"
+            )
         return self
+
+    @property
+    def is_diffusion(self) -> bool:
+        return self.read in {"canvas", "classifier"}
 
 
 @dataclass
@@ -99,7 +109,7 @@ class CanvasSession(Session):
         # Window by window: reads that start alike then meet in the prefix cache.
         reads = [(n, part) for part in plan.parts for n in range(len(part.windows))]
         reads.sort(key=lambda read: read[0])
-        await in_order(lambda read: self._read(plan, *read, job), reads, _READS_AT_ONCE)
+        await in_order(lambda read: self._read(plan, *read, job), reads, READS_AT_ONCE)
         return {
             name: part.failure or _outcome(request.questions[name], part, index)
             for part in plan.parts
@@ -154,7 +164,7 @@ class CanvasSession(Session):
         try:
             draws = [await draw(0)]
             if any(isinstance(d, Draw) and d.certainty < self._method.sure for d in draws[0]):
-                draws += await in_order(draw, range(1, self._method.draws), _READS_AT_ONCE)
+                draws += await in_order(draw, range(1, self._method.draws), READS_AT_ONCE)
             part.draws[number] = draws
         except NotJudgedError as error:
             part.failure = error.outcome
@@ -169,13 +179,13 @@ def _outcome(question: Question, part: _Part, slot: int) -> Outcome:
 
 
 def _check_fit(served: Served, method: Method) -> None:
-    if served.canvas_length is None and method.read == "canvas":
+    if served.canvas_length is None and method.is_diffusion:
         raise ConfigError(
             f"{served.model} is an ordinary model, with no canvas. Serve DiffusionGemma, or add "
             "read=next-token to the judge to use this one."
         )
-    if served.canvas_length is not None and method.read == "next-token":
-        raise ConfigError(f"{served.model} is a diffusion model. Remove read=next-token.")
+    if served.canvas_length is not None and not method.is_diffusion:
+        raise ConfigError(f"{served.model} is a diffusion model. Remove read={method.read}.")
     if served.canvas_length is not None and served.canvas_length < WIDTH_STEP:
         raise ConfigError(
             f"the canvas has {served.canvas_length} positions, and a read needs {WIDTH_STEP}. "
@@ -189,9 +199,10 @@ def _check_fit(served: Served, method: Method) -> None:
 
 
 def _fingerprint(served: Served, method: Method) -> str:
+    how = method.model_dump(exclude=None if method.read == "classifier" else {"levels"})
     origin = [
         *(served.identity, served.runtime, served.context_length, served.canvas_length),
-        *(served.frame.before, served.frame.after, method.model_dump(), LAYOUT_VERSION),
+        *(served.frame.before, served.frame.after, how, LAYOUT_VERSION),
     ]
     return f"{method.read}-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]}"
 
@@ -203,8 +214,11 @@ def _details(served: Served, method: Method) -> dict[str, str]:
         "context": f"{served.context_length:,} tokens",
     }
     if served.canvas_length is None:
-        return details | {"read": "the next token of an ordinary model"}
+        what = "the next token" if method.read == "next-token" else "whole labels' likelihoods"
+        return details | {"read": f"{what} of an ordinary model"}
     read = "one denoising step" if method.steps == 1 else f"up to {method.steps} denoising steps"
+    if method.read == "classifier":
+        read = f"the denoising loss under each label, at {method.levels} levels of noise"
     if method.draws > 1:
         read += f", and {method.draws} draws when less sure than {method.sure:g}"
     return details | {"canvas": f"{served.canvas_length} positions", "read": read}

@@ -9,19 +9,25 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter.answers import NotJudged, Outcome, strayed
+from jevfilter.answers import NotJudged, Outcome, answer_from, strayed
 from jevfilter.errors import NotJudgedError
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
-from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader, answer_from, spoken
+from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader
+from jevfilter.judges.prompts import spoken, whole_label_wording
 from jevfilter.judges.tokens import Ids, PlainTokenizer
-from jevfilter.questions import Choice, Question, YesNo
+from jevfilter.questions import Question
 
 
 class LabelTree:
-    """The labels' spellings as a tree of tokens, each followed until it belongs to one label."""
+    """The labels' spellings as a tree of tokens, each followed until it belongs to one label.
 
-    def __init__(self, labels: Sequence[str], tokenizer: PlainTokenizer, end: int) -> None:
+    With `whole`, each is followed to its last word.
+    """
+
+    def __init__(
+        self, labels: Sequence[str], tokenizer: PlainTokenizer, end: int, whole: bool = False
+    ) -> None:
         spellings = {
             ((*tokenizer.ids(space + spelling), end), number)
             for number, label in enumerate(map(spoken, labels))
@@ -34,7 +40,7 @@ class LabelTree:
         for ids, number in sorted(spellings):
             # A path may not stop on a token that says nothing, unless that ends the label.
             prefixes = [ids[:n] for n in range(1, len(ids)) if not tokenizer.is_blank(ids[n - 1])]
-            prefixes += [ids] * bool(prefixes)
+            prefixes = (prefixes[-1:] if whole else prefixes) + [ids] * bool(prefixes)
             if path := next((prefix for prefix in prefixes if owners[prefix] == 1), None):
                 self.paths[path] = number
         if len(set(self.paths.values())) < len(labels):
@@ -56,13 +62,15 @@ class LabelTree:
 class LanguageModel(Reader):
     """Asks in plain words, and scores each label as the start of the reply."""
 
-    def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
+    def __init__(self, checkpoint: Checkpoint, network: Network, whole: bool = False) -> None:
         super().__init__(checkpoint, network)
         config = checkpoint.config
         self._start: int = config.get("decoder_start_token_id") or 0
         end = config.get("eos_token_id") or 0
         end = end[-1] if isinstance(end, list) else end
-        self._tree = functools.lru_cache(256)(lambda labels: LabelTree(labels, self.tokenizer, end))
+        self._tree = functools.lru_cache(256)(
+            lambda labels: LabelTree(labels, self.tokenizer, end, whole)
+        )
         self._before, self._after = self._frame(checkpoint)
         self._is_decoder = not config.get("is_encoder_decoder")
 
@@ -81,7 +89,7 @@ class LanguageModel(Reader):
 
     def plan(self, question: Question, context: str) -> Plan:
         tree = self._tree(question.labels)
-        opening, closing = _wording(question)
+        opening, closing = whole_label_wording(question)
         probe = Probe(
             self._before + self.tokenizer.ids(opening + (context and f"{context}\n")),
             self.tokenizer.ids(closing) + self._after,
@@ -90,7 +98,9 @@ class LanguageModel(Reader):
 
         def interpret(results: Sequence[Numbers]) -> Outcome:
             mass = float(np.exp(results[0]).sum())
-            return strayed(mass) or answer_from(question, results[0], off_label=max(0.0, 1 - mass))
+            return strayed(mass) or answer_from(
+                question, results[0].tolist(), off_label=max(0.0, 1 - mass)
+            )
 
         # A decoder-only model reads the labels in the same window as the prompt.
         reply = max(map(len, tree.nodes)) * self._is_decoder
@@ -107,17 +117,3 @@ class LanguageModel(Reader):
             ],
         }
         return tree.log_probabilities(self._network(inputs))
-
-
-def _wording(question: Question) -> tuple[str, str]:
-    """What goes before and after the text."""
-    text = question.text.strip()
-    text += "?" * text[-1].isalnum()
-    if isinstance(question, YesNo):
-        return "", f"\n\nQuestion: {text}\n\nAnswer yes or no."
-    meanings = question.descriptions if isinstance(question, Choice) else {}
-    options = "".join(
-        f"\n- {spoken(label)}" + (f" ({meanings[label]})" if label in meanings else "")
-        for label in question.labels
-    )
-    return f"{text}\n\nText: ", f"\n\nOPTIONS:{options}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from jevfilter._sync import on_fork
 from jevfilter.errors import ConfigError, MissingExtraError
@@ -66,28 +66,32 @@ def assign_roles(names: Sequence[str]) -> dict[Role, Checkpoint]:
     return {role: named[kind] for kind, roles in _ROLES.items() if kind in named for role in roles}
 
 
+class Reading(NamedTuple):
+    precision: str
+    read: str
+
+
 class _Loaded:
-    """Readers by model and precision, shared by every judge in the process."""
+    """Readers by model and way of reading, shared by every judge in the process."""
 
     def __init__(self) -> None:
-        self.readers: dict[tuple[str, str], Reader] = {}
+        self.readers: dict[tuple[str, Reading], Reader] = {}
         self._new_locks()
         on_fork(self._new_locks)
 
     def _new_locks(self) -> None:
         self._lock = threading.Lock()  # One at a time, which also bounds the peak of memory.
 
-    def load(self, identity: str, checkpoint: Checkpoint | None, precision: str) -> None:
+    def load(self, identity: str, checkpoint: Checkpoint | None, how: Reading) -> None:
         with self._lock:
-            if (identity, precision) not in self.readers:
-                reader = _read(checkpoint or Checkpoint(identity), precision)
-                self.readers[identity, precision] = reader
+            if (identity, how) not in self.readers:
+                self.readers[identity, how] = _read(checkpoint or Checkpoint(identity), how)
 
 
 loaded = _Loaded()
 
 
-def _read(checkpoint: Checkpoint, precision: str) -> Reader:
+def _read(checkpoint: Checkpoint, how: Reading) -> Reader:
     from jevfilter.judges.local.language import LanguageModel
     from jevfilter.judges.local.networks import check_runtime, load_network
     from jevfilter.judges.local.readers import Entailment, Reranker
@@ -95,9 +99,9 @@ def _read(checkpoint: Checkpoint, precision: str) -> Reader:
     check_runtime(checkpoint)
     checkpoint.download()
     try:
-        network = load_network(checkpoint, precision)
+        network = load_network(checkpoint, how.precision)
         if checkpoint.kind == "language":
-            return LanguageModel(checkpoint, network)
+            return LanguageModel(checkpoint, network, whole=how.read == "likelihood")
         return (Reranker if checkpoint.kind == "reranker" else Entailment)(checkpoint, network)
     except (ConfigError, MissingExtraError):
         raise

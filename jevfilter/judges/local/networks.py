@@ -16,7 +16,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from jevfilter._folders import cache_folder
-from jevfilter.errors import MissingExtraError
+from jevfilter.errors import ConfigError, MissingExtraError
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION, family_of
 
@@ -37,16 +37,24 @@ def load_network(checkpoint: Checkpoint, precision: str) -> Network:
     return torch_network(checkpoint)
 
 
+def load_states(checkpoint: Checkpoint) -> Network:
+    """Run an encoder for its tokens' states, and not for its head."""
+    if family_of(checkpoint.config, needs_head=False) not in {"bert", "deberta"}:
+        raise ConfigError(f"{checkpoint.name} is no BERT, RoBERTa or DeBERTa-v3 encoder.")
+    checkpoint.download()
+    return _onnx_network(_converted(checkpoint, "int8", states=True))
+
+
 def check_runtime(checkpoint: Checkpoint) -> None:
     """Say what is missing before anything large is downloaded."""
     if not family_of(checkpoint.config) and not all(map(find_spec, ("torch", "transformers"))):
         raise MissingExtraError(f"The architecture of {checkpoint.name}", "torch")
 
 
-def _converted(checkpoint: Checkpoint, precision: str) -> Path:
+def _converted(checkpoint: Checkpoint, precision: str, *, states: bool = False) -> Path:
     """Convert once. The folder appears whole or not at all, however many processes start."""
     key = hashlib.sha256(checkpoint.identity.encode()).hexdigest()[:16]
-    folder = cache_folder() / f"{key}-{precision}-{GRAPH_VERSION}"
+    folder = cache_folder() / f"{key}-{'states-' * states}{precision}-{GRAPH_VERSION}"
     if not folder.exists():
         from jevfilter.judges.local.graphs.convert import convert
 
@@ -57,7 +65,9 @@ def _converted(checkpoint: Checkpoint, precision: str) -> Path:
                 draft = folder.with_suffix(".draft")
                 shutil.rmtree(draft, ignore_errors=True)
                 draft.mkdir()
-                convert(checkpoint, draft / _GRAPH_FILE, quantise=precision == "int8")
+                convert(
+                    checkpoint, draft / _GRAPH_FILE, quantise=precision == "int8", states=states
+                )
                 draft.rename(folder)
     return folder / _GRAPH_FILE
 

@@ -115,10 +115,10 @@ class Layout:
         if reader not in self._tokens:
             self._tokens[reader] = reader.tokenizer.encode(request.text)
         tokens = self._tokens[reader]
-        _check_readable("text", request.text, tokens)
+        check_readable("text", request.text, tokens)
         asked = (question.search_query if isinstance(question, YesNo) else None) or question.text
         if not asked.isascii():
-            _check_readable("question", asked, reader.tokenizer.encode(asked))
+            check_readable("question", asked, reader.tokenizer.encode(asked))
 
         plan = reader.plan(question, request.context)
         frame = max(len(probe.before) + len(probe.after) for probe in plan.probes)
@@ -136,7 +136,7 @@ class Layout:
         return _Reading(question, reader, plan, self._windows[reader, size])
 
 
-def _check_readable(what: str, text: str, tokens: Tokens) -> None:
+def check_readable(what: str, text: str, tokens: Tokens) -> None:
     unknown = tokens.unknown_letters
     if unknown and unknown > MAX_UNKNOWN_SHARE * sum(map(str.isalpha, text)):
         message = f"the model has no tokens for this {what}. Name a model that knows its script"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter.answers import Answer, NotJudged, Outcome
+from jevfilter.answers import Outcome, answer_from
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
+from jevfilter.judges.prompts import spoken
 from jevfilter.judges.tokens import Ids, PlainTokenizer
 from jevfilter.questions import Choice, Question, YesNo
 
@@ -81,25 +81,6 @@ class Reader(ABC):
         """Make one pass."""
 
 
-def answer_from(
-    question: Question, logits: Sequence[float] | Numbers, off_label: float | None = None
-) -> Outcome:
-    """Take the softmax in double precision, so that near misses and near certainties survive."""
-    if not all(map(math.isfinite, logits)):
-        return NotJudged(cause="bad_answer", message="the model's output is not a number")
-    top = max(logits)
-    weights = [math.exp(logit - top) for logit in logits]
-    total = sum(weights)
-    shares = (weight / total for weight in weights)
-    probabilities = dict(zip(question.labels, shares, strict=True))
-    return Answer(probabilities=probabilities, off_label=off_label)
-
-
-def spoken(label: str) -> str:
-    """Write a label such as `credit_card` as words."""
-    return label.replace("_", " ").strip() or label
-
-
 class _PairReader(Reader):
     def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
         super().__init__(checkpoint, network)
@@ -139,7 +120,9 @@ class Entailment(_PairReader):
             meanings = {label: f": {text}" for label, text in question.descriptions.items()}
             topics = [spoken(label) + meanings.get(label, "") for label in question.options]
             probes = self._probes([f"This text is about {topic}." for topic in topics], context)
-            return Plan(probes, lambda results: answer_from(question, self._log_odds(results)))
+            return Plan(
+                probes, lambda results: answer_from(question, self._log_odds(results).tolist())
+            )
         assert isinstance(question, YesNo)
         claims = len(question.statements)
         probes = self._probes([*question.statements, *question.unless], context)

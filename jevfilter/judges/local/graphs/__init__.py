@@ -39,7 +39,7 @@ _FAMILIES: dict[str, tuple[Family, Mapping[str, Any]]] = {
 _IF_ABSENT = {"position_embedding_type": "absolute", "conv_kernel_size": 0}
 
 
-def family_of(config: Mapping[str, Any]) -> Family | None:
+def family_of(config: Mapping[str, Any], *, needs_head: bool = True) -> Family | None:
     """Name the graph that computes this model, if its configuration is exactly one we know."""
     if config.get("model_type") not in _FAMILIES:
         return None
@@ -47,4 +47,8 @@ def family_of(config: Mapping[str, Any]) -> Family | None:
     head = "ForConditionalGeneration" if family == "t5" else "ForSequenceClassification"
     settings = _IF_ABSENT | dict(config)
     matches = all(settings.get(key) == value for key, value in expected.items())
-    return family if matches and config["architectures"][0].endswith(head) else None
+    return (
+        family
+        if matches and (not needs_head or config["architectures"][0].endswith(head))
+        else None
+    )

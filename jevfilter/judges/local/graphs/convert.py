@@ -14,10 +14,15 @@ from jevfilter.judges.local.graphs.weights import Weights
 _GRAPHS: dict[str | None, type[Bert | Deberta | T5]] = {"bert": Bert, "deberta": Deberta, "t5": T5}
 
 
-def convert(checkpoint: Checkpoint, path: Path, *, quantise: bool) -> None:
+def convert(checkpoint: Checkpoint, path: Path, *, quantise: bool, states: bool = False) -> None:
     """Write the graph to `path`, and its weights beside it."""
     config = checkpoint.config
     with path.with_name(WEIGHTS_FILE).open("wb") as file:
         graph = GraphBuilder(file, quantise=quantise)
-        model = _GRAPHS[family_of(config)](graph, Weights(checkpoint.weight_files), config)
-        path.write_bytes(graph.finish(model.build()))
+        kind = _GRAPHS[family_of(config, needs_head=False)]
+        model = kind(graph, Weights(checkpoint.weight_files), config)
+        if states and not isinstance(model, T5):
+            outputs = model.states(is_classifier=checkpoint.entailment_index is not None)
+        else:
+            outputs = model.build()
+        path.write_bytes(graph.finish(outputs))

@@ -24,6 +24,7 @@ class _Encoder:
         self.weights = weights
         self.config = config
         self.heads: int = config["num_attention_heads"]
+        self.prefix = config["model_type"].removeprefix("xlm-").removesuffix("-v2")
 
     def dense(self, x: Value, name: str, method: Method | None = None) -> Value:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -37,13 +38,30 @@ class _Encoder:
     def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
         raise NotImplementedError
 
-    def layers(self, hidden: Value, prefix: str) -> Value:
-        op = self.graph.op
+    def embedded(self) -> Value:
+        raise NotImplementedError
+
+    def states(self, *, is_classifier: bool) -> dict[str, Value]:
+        """Every token's state, in place of the head's output.
+
+        For a classifier it is the mean over the upper third, but for the last layer, where
+        training has left little but its own labels.
+        """
         count = self.config["num_hidden_layers"]
+        layers = self.layers(count - is_classifier, for_head=False)
+        return {
+            "states": self.graph.op("Mean", *layers[2 * count // 3 - 1 if is_classifier else -1 :])
+        }
+
+    def first_token(self) -> Value:
+        return self.layers(self.config["num_hidden_layers"], for_head=True)[-1]
+
+    def layers(self, count: int, *, for_head: bool) -> list[Value]:
+        op, hidden, outputs = self.graph.op, self.embedded(), []
         for index in range(count):
-            name = f"{prefix}.encoder.layer.{index}"
+            name = f"{self.prefix}.encoder.layer.{index}"
             # The head reads only the first token, so the last layer computes no other.
-            last = index == count - 1
+            last = for_head and index == count - 1
             queries = self.graph.first_row(hidden) if last else hidden
             mixed = self.attention(queries, hidden, f"{name}.attention.self", last=last)
             mixed = self.dense(mixed, f"{name}.attention.output.dense")
@@ -51,7 +69,8 @@ class _Encoder:
             inner = op("Gelu", self.dense(hidden, f"{name}.intermediate.dense"))
             outer = self.dense(inner, f"{name}.output.dense", self.outer_method)
             hidden = self.norm(op("Add", outer, hidden), f"{name}.output.LayerNorm")
-        return hidden
+            outputs.append(hidden)
+        return outputs
 
 
 class Bert(_Encoder):
@@ -59,10 +78,9 @@ class Bert(_Encoder):
 
     method = outer_method = "int8"
 
-    def build(self) -> dict[str, Value]:
-        graph, op = self.graph, self.graph.op
-        is_bert = self.config["model_type"] == "bert"
-        prefix = "bert" if is_bert else "roberta"
+    def embedded(self) -> Value:
+        graph, op, prefix = self.graph, self.graph.op, self.prefix
+        is_bert = prefix == "bert"
         ids, types = graph.input("ids"), graph.input("types")
         first_position = 0 if is_bert else self.config["pad_token_id"] + 1
         rows = {
@@ -74,11 +92,13 @@ class Bert(_Encoder):
             graph.lookup(self.weights.stored(f"{prefix}.embeddings.{kind}_embeddings.weight"), row)
             for kind, row in rows.items()
         ]
-        hidden = self.norm(op("Sum", *parts), f"{prefix}.embeddings.LayerNorm")
-        hidden = self.layers(hidden, prefix)
+        return self.norm(op("Sum", *parts), f"{prefix}.embeddings.LayerNorm")
+
+    def build(self) -> dict[str, Value]:
+        is_bert = self.prefix == "bert"
         pooler = "bert.pooler.dense" if is_bert else "classifier.dense"
         head = "classifier" if is_bert else "classifier.out_proj"
-        pooled = op("Tanh", self.dense(hidden, pooler, "float"))
+        pooled = self.graph.op("Tanh", self.dense(self.first_token(), pooler, "float"))
         return {"logits": self.dense(pooled, head, "float")}
 
     def attention(self, queries: Value, hidden: Value, name: str, *, last: bool) -> Value:
@@ -118,13 +138,15 @@ class Deberta(_Encoder):
     method = "int8_per_token"
     outer_method = "int8_rotated"
 
-    def build(self) -> dict[str, Value]:
-        graph, op = self.graph, self.graph.op
+    def embedded(self) -> Value:
+        graph = self.graph
         ids = graph.input("ids")
         self._prepare_distances(ids)
         words = graph.lookup(self.weights.stored("deberta.embeddings.word_embeddings.weight"), ids)
-        hidden = self.layers(self.norm(words, "deberta.embeddings.LayerNorm"), "deberta")
-        pooled = op("Gelu", self.dense(hidden, "pooler.dense", "float"))
+        return self.norm(words, "deberta.embeddings.LayerNorm")
+
+    def build(self) -> dict[str, Value]:
+        pooled = self.graph.op("Gelu", self.dense(self.first_token(), "pooler.dense", "float"))
         return {"logits": self.dense(pooled, "classifier", "float")}
 
     def _prepare_distances(self, ids: Value) -> None:

@@ -28,6 +28,7 @@ class Weights:
 
     def stored(self, name: str) -> NDArray[Any]:
         """Read a tensor, leaving float16 as it is."""
+        name = name if name in self else name.partition(".")[2]  # A bare encoder has no prefix.
         # Opened anew each time: the pages of an open file would all count as our memory.
         with safe_open(self._files[name], "np") as tensors:
             tensor: NDArray[Any] = tensors.get_tensor(name)

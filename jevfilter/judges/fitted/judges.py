@@ -1,0 +1,216 @@
+"""The public judges that run from a fitted file. Each reads its file once, on first use."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+from jevfilter.answers import NotJudged, Outcome, Response
+from jevfilter.errors import ConfigError, require_extra
+from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.fitted import cards
+from jevfilter.judges.local import threads
+from jevfilter.judges.local.graphs import GRAPH_VERSION
+from jevfilter.judges.local.judge import EXTRA
+from jevfilter.questions import Request
+
+if TYPE_CHECKING:
+    from jevfilter.judges.fitted.opened import Opened, OpenedHead
+
+F = TypeVar("F")
+H = TypeVar("H", bound=cards.Head)
+
+
+class _FromFile(Judge, Generic[F]):
+    _kind: ClassVar[str]
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        require_extra(f"The {self._kind} judge", "local", *EXTRA)
+        self._path = Path(path).expanduser()
+        self._opened: F | None = None
+        if not self._path.is_file():
+            raise ConfigError(f"there is no file {self._path}. Write {self._kind}:PATH.")
+
+    @classmethod
+    def from_name(cls, name: str) -> Self:
+        return cls(name.partition(":")[2])
+
+    @property
+    def name(self) -> str:
+        return f"{self._kind}:{self._path}"
+
+    @abstractmethod
+    def _open(self) -> F: ...
+
+    async def _file(self) -> F:
+        if self._opened is None:
+            self._opened = await asyncio.to_thread(self._open)
+        return self._opened
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
+
+
+class _HeadJudge(_FromFile["OpenedHead[H]"], Generic[H]):
+    _card: type[H]
+
+    def _open(self) -> OpenedHead[H]:
+        from jevfilter.judges.fitted.opened import OpenedHead
+
+        return OpenedHead(self._path, self._card)
+
+    async def adescribe(self) -> JudgeInfo:
+        file = await self._file()
+        return JudgeInfo(
+            fingerprint=f"{self._kind}-{file.digest[:16]}-{GRAPH_VERSION}",
+            capacity=2 * threads.usual(),
+            details={"model": file.card.source.model, "policy": file.card.policy},
+        )
+
+    async def prepare(self, request: Request) -> None:
+        (await self._file()).names_for(request)
+
+    async def answer(self, request: Request) -> Mapping[str, Outcome] | Response:
+        file = await self._file()
+        return file.outcomes(request, await file.encoder.read(request.text, request.context))
+
+
+class ProbeJudge(_HeadJudge[cards.Probe]):
+    """A linear probe on a frozen model's features, from `jevfilter probe`."""
+
+    _kind, _card = "probe", cards.Probe
+
+
+class StudentJudge(_HeadJudge[cards.Student]):
+    """A student from `jevfilter distill`, answering alone. Any other question is an error."""
+
+    _kind, _card = "student", cards.Student
+
+
+class _Around:
+    """A judge around another is named `KIND:PATH?OPTION=JUDGE`, where JUDGE is all the rest."""
+
+    _option: ClassVar[str]
+    _inner: Judge
+
+    @classmethod
+    def _split(cls, name: str) -> tuple[str, str]:
+        path, _, rest = name.partition(":")[2].partition("?")
+        if rest and not rest.startswith(f"{cls._option}="):
+            raise ConfigError(f"this judge's only option is {cls._option}=JUDGE.")
+        return path, rest.partition("=")[2] or "local"
+
+    def _hold(self, judge: Judge | str) -> None:
+        from jevfilter.judges.resolve import resolve_judge  # That module builds on this one.
+
+        self._inner = resolve_judge(judge)
+
+    def default_timeout(self, request: Request) -> float:
+        return 2 * self._inner.default_timeout(request)
+
+
+class CascadeJudge(_Around, _HeadJudge[cards.Student]):
+    """Lets a student settle what it is sure of, and sends the rest to its teacher.
+
+    Args:
+        path: The student, from `jevfilter distill`.
+        teacher: The judge that it was trained on, or its name. Any other is an error.
+    """
+
+    _kind, _card, _option = "cascade", cards.Student, "teacher"
+
+    def __init__(self, path: str | os.PathLike[str], teacher: Judge | str = "local") -> None:
+        super().__init__(path)
+        self._hold(teacher)
+
+    @classmethod
+    def from_name(cls, name: str) -> Self:
+        return cls(*cls._split(name))
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}?teacher={self._inner.name}"
+
+    async def adescribe(self) -> JudgeInfo:
+        own, theirs = await super().adescribe(), await self._inner.adescribe()
+        if not theirs.problem:
+            await self._check_teacher(theirs.fingerprint)
+        details = {**own.details, "promise": (await self._file()).card.promise}
+        joined = {"fingerprint": own.fingerprint, "capacity": own.capacity + theirs.capacity}
+        return theirs.model_copy(update=joined | {"details": details})
+
+    async def prepare(self, request: Request) -> None:
+        await super().prepare(request)
+        await self._inner.prepare(request)
+
+    async def answer(self, request: Request) -> Mapping[str, Outcome]:
+        from jevfilter.judges.fitted.opened import is_sure
+
+        student = await self._file()
+        # It was trained and certified on texts of one window, with no context.
+        features = None if request.context else await student.encoder.read_short(request.text)
+        if features and is_sure(student, features):
+            return student.outcomes(request, features)
+        response = await self._inner.aask(request)
+        if any(outcome.judged for outcome in response.answers.values()):
+            await self._check_teacher(response.fingerprint)
+        return response.answers
+
+    async def _check_teacher(self, fingerprint: str) -> None:
+        card = (await self._file()).card
+        if fingerprint != card.teacher_fingerprint:
+            raise ConfigError(
+                f"{self._path} was trained on {card.teacher} ({card.teacher_fingerprint}), and "
+                f"this teacher is {self._inner.name} ({fingerprint}). Name that one with "
+                "?teacher=, or run `jevfilter distill` with this one."
+            )
+
+
+class FamiliarJudge(_Around, _FromFile["Opened[cards.Familiarity]"]):
+    """Abstains on a text that is unlike those in a file, and passes any other to a judge.
+
+    That judge's numbers and fingerprint are unchanged, so its calibrations still apply.
+
+    Args:
+        path: The known texts, from `jevfilter familiar`.
+        judge: A judge or its name.
+    """
+
+    _kind, _option = "familiar", "judge"
+
+    def __init__(self, path: str | os.PathLike[str], judge: Judge | str = "local") -> None:
+        super().__init__(path)
+        self._hold(judge)
+
+    @classmethod
+    def from_name(cls, name: str) -> Self:
+        return cls(*cls._split(name))
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}?judge={self._inner.name}"
+
+    def _open(self) -> Opened[cards.Familiarity]:
+        from jevfilter.judges.fitted.opened import Opened
+
+        return Opened(self._path, cards.Familiarity)
+
+    async def adescribe(self) -> JudgeInfo:
+        info, known = await self._inner.adescribe(), await self._file()
+        return info.model_copy(update={"details": {**info.details, "abstains": known.digest[:16]}})
+
+    async def prepare(self, request: Request) -> None:
+        await self._inner.prepare(request)
+
+    async def answer(self, request: Request) -> Mapping[str, Outcome] | Response:
+        from jevfilter.judges.fitted.opened import distance
+
+        known = await self._file()
+        if (found := await distance(known, request.text)) <= known.card.limit:
+            return await self._inner.aask(request)
+        message = f"it is unlike the known texts: {found:.3f} away, over {known.card.limit:.3f}"
+        return dict.fromkeys(request.questions, NotJudged(cause="abstained", message=message))

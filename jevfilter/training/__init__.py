@@ -1,0 +1,1 @@
+"""Fits the files that the judges in `judges/fitted` run from."""

@@ -1,0 +1,236 @@
+"""Trains a student on a teacher's soft answers, and certifies what it may settle alone."""
+
+from __future__ import annotations
+
+import logging
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jevfilter._concurrency import in_order
+from jevfilter._progress import counted
+from jevfilter.answers import NotJudged
+from jevfilter.calibration import bounds
+from jevfilter.errors import ConfigError, not_judged
+from jevfilter.guarantees import log_odds
+from jevfilter.judges.base import Judge
+from jevfilter.judges.fitted import readouts
+from jevfilter.judges.fitted.cards import EMBEDDER, Boundary, Student
+from jevfilter.judges.fitted.features import Encoder
+from jevfilter.judges.fitted.files import Fitted
+from jevfilter.judges.fitted.readouts import Array
+from jevfilter.judges.local.models import DEFAULTS
+from jevfilter.policy import ModerationPolicy, Policy
+from jevfilter.questions import Request
+from jevfilter.training import ridge
+from jevfilter.training.aligning import aligned
+from jevfilter.training.reading import statement_for, vectors_of
+
+logger = logging.getLogger("jevfilter")
+
+FEWEST_TEXTS = 100
+ENOUGH_SETTLED = 0.8
+"""If the small encoder looks set to settle this share, the larger is not tried."""
+
+_CERTIFYING_SHARE = 0.4
+_DEFAULT_MISSES = 10
+"""By default the bound is this many of the certifying texts, and at least 1%."""
+
+_LOWEST_LOG = -20.0
+"""How much surer than this the teacher is makes no difference to an action."""
+
+
+@dataclass(frozen=True)
+class Result:
+    student: Fitted[Student]
+    certifying: int
+
+    settled: float
+    """The share of the certifying texts. The rest go to the teacher."""
+
+    disagreements: int
+
+    agreement_alone: float
+    """The share on which the student, with no teacher behind it, takes the same action."""
+
+
+@dataclass(frozen=True)
+class _Lessons:
+    table: ModerationPolicy
+    texts: Sequence[str]
+
+    logits: Array
+    """The teacher's, a row for each text."""
+
+    def odds(self, logits: Array) -> dict[str, Array]:
+        questions, rules = self.table.questions, self.table.rules
+        return {
+            name: readouts.odds_of(logits[:, own], questions[name], rules[name].when)
+            for name, own in readouts.columns(questions)
+        }
+
+
+@dataclass(frozen=True)
+class _Pupil:
+    encoder: Encoder
+    line: ridge.Line
+    boundaries: Mapping[str, Boundary]
+
+    expected: float
+    """The share that it would settle, going by its folds."""
+
+
+async def distil(
+    teacher: Judge,
+    policy: Policy,
+    texts: Sequence[str],
+    *,
+    model: str | None = None,
+    max_disagreement: float | None = None,
+    confidence: float = 0.95,
+) -> Result:
+    """Some texts are kept back. Nothing is chosen on them but the limit of doubt."""
+    if policy.for_moderation().needs_sources:
+        raise ConfigError("a student reads only the text, so it cannot check sources.")
+    if len(texts) < FEWEST_TEXTS:
+        raise ConfigError(f"distilling takes {FEWEST_TEXTS} different texts, not {len(texts):,}.")
+    count = round(_CERTIFYING_SHARE * len(texts))
+    limit = max_disagreement or min(0.5, math.ceil(100 * _DEFAULT_MISSES / count) / 100)
+    if count < (needed := bounds.cases_needed(limit, 1 - confidence)):
+        fewest = math.ceil(needed / _CERTIFYING_SHARE)
+        raise ConfigError(f"a bound of {limit:.2%} takes at least {fewest:,} texts.")
+    # These are the rules as they will apply to the cascade, which is another judge.
+    table = policy.for_moderation().without_guarantee("a cascade")
+    shuffled = random.Random(0).sample(sorted(texts), len(texts))
+    taught, fingerprint = await _taught(teacher, table, shuffled)
+    exam, lessons = (
+        _Lessons(table, taught.texts[part], taught.logits[part])
+        for part in (slice(count), slice(count, None))
+    )
+
+    pupil = await _train(model or EMBEDDER, lessons, limit)
+    if not model and pupil.expected < ENOUGH_SETTLED:
+        logger.info("The small encoder would settle %.0f%%. Trying a larger.", 100 * pupil.expected)
+        larger = await _train(DEFAULTS["statements"], lessons, limit)
+        pupil = max(pupil, larger, key=lambda one: one.expected)
+
+    tensors = {"weight": pupil.line.weight, "bias": pupil.line.bias}
+    tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+    features, usable = await _features(pupil.encoder, exam.texts)
+    guesses = features @ tensors["weight"] + tensors["bias"]
+    doubts, differs = _compared(exam, usable, guesses, pupil.boundaries)
+    max_doubt = certified_doubt(doubts, differs, len(exam.texts), limit, confidence)
+    card = Student(
+        source=pupil.encoder.source,
+        rows=len(lessons.texts),
+        policy=policy.name,
+        questions=table.questions,
+        teacher=teacher.name,
+        teacher_fingerprint=fingerprint,
+        boundaries=pupil.boundaries,
+        max_doubt=max_doubt,
+        max_disagreement=limit,
+        confidence=confidence,
+    )
+    settled = doubts <= (-1 if max_doubt is None else max_doubt)
+    found = settled.sum() / len(exam.texts), int(differs[settled].sum()), 1 - differs.mean()
+    return Result(Fitted(card, tensors), len(exam.texts), *found)
+
+
+def certified_doubt(
+    doubts: Array, differs: Array, cases: int, limit: float, confidence: float
+) -> float | None:
+    """The most doubt at which the share of all texts that differ is certified to be in the limit.
+
+    That share only grows with the doubt allowed, so stopping at the first test that fails keeps
+    the confidence, however many are made. A student is never trusted against even odds.
+    """
+    counts = np.arange(cases + 1.0)
+    allowed = int((bounds.binomial(counts, np.array(cases), limit) <= 1 - confidence).sum()) - 1
+    if allowed < 0:
+        return None
+    misses = np.sort(doubts[differs])
+    too_far = misses[allowed] if len(misses) > allowed else math.inf
+    within = doubts[(doubts < too_far) & (doubts < 0.5)]
+    return float(within.max()) if len(within) else None
+
+
+async def _taught(
+    teacher: Judge, table: ModerationPolicy, texts: Sequence[str]
+) -> tuple[_Lessons, str]:
+    info, fingerprints = await teacher.adescribe(), set()
+    if info.problem:
+        raise not_judged(info.problem.cause, info.problem.message)
+
+    async def ask(text: str) -> list[float] | None:
+        response = await teacher.aask(Request(text=text, questions=table.questions, lane="bulk"))
+        row = []
+        for outcome in response.answers.values():
+            if isinstance(outcome, NotJudged):
+                if outcome.retryable:
+                    raise not_judged(
+                        outcome.cause, f"{outcome.message}. Run again: scores are kept"
+                    )
+                return None
+            logs = [math.log(p) if p else -math.inf for p in outcome.probabilities.values()]
+            logs = [max(value, _LOWEST_LOG) for value in logs]
+            row += [value - sum(logs) / len(logs) for value in logs]
+        fingerprints.add(response.fingerprint)
+        return row
+
+    rows = await in_order(counted(ask, "Judged", len(texts)), texts, info.capacity)
+    answered = {text: row for text, row in zip(texts, rows, strict=True) if row}
+    if len(answered) < len(texts):
+        logger.warning("Left out %s texts that were not judged.", f"{len(texts) - len(answered):,}")
+    if len(answered) < max(FEWEST_TEXTS, len(texts) / 2):
+        raise not_judged("error", "the teacher judged too few of the texts")
+    if len(fingerprints) > 1:
+        raise ConfigError("the teacher's model changed during the run. Run again.")
+    return _Lessons(table, list(answered), np.array(list(answered.values()))), fingerprints.pop()
+
+
+async def _features(encoder: Encoder, texts: Sequence[str]) -> tuple[Array, Array]:
+    """Also say which texts have some: a cascade sends the others to the teacher."""
+    found = await vectors_of(encoder, texts, only_short=True)
+    usable = np.array([own is not None for own in found])
+    if usable.sum() < FEWEST_TEXTS / 4:
+        raise ConfigError("too few of the texts fit one of the student's windows, of 512 tokens.")
+    return np.array([own[0] for own in found if own is not None]), usable
+
+
+async def _train(model: str, lessons: _Lessons, limit: float) -> _Pupil:
+    encoder = Encoder(model, statement_for(lessons.table))
+    features, usable = await _features(encoder, lessons.texts)
+    line = ridge.fit(features, lessons.logits[usable], np.arange(len(features)))
+    theirs, ours = lessons.odds(lessons.logits[usable]), lessons.odds(line.unseen)
+    table, boundaries = lessons.table, {}
+    slopes, shifts = np.ones(len(line.bias)), np.zeros(len(line.bias))
+    for name, own in readouts.columns(table.questions):
+        rule = table.rules[name]
+        review = log_odds(
+            rule.threshold if rule.review_threshold is None else rule.review_threshold
+        )
+        block = log_odds(rule.threshold) if rule.action == "block" else None
+        levels = [review] if block in {None, review} else [review, log_odds(rule.threshold)]
+        slopes[own], shift, error = aligned(ours[name], theirs[name], levels)
+        shifts[own] = shift * np.isin(table.questions[name].labels, rule.when)
+        boundaries[name] = Boundary(when=rule.when, review=review, block=block, error=error)
+    line = ridge.Line(
+        line.weight * slopes, line.bias * slopes + shifts, line.unseen * slopes + shifts
+    )
+    doubts, differs = _compared(lessons, usable, line.unseen, boundaries)
+    most = certified_doubt(doubts, differs, len(lessons.texts), limit, 0.95)
+    expected = 0.0 if most is None else float((doubts <= most).sum() / len(lessons.texts))
+    return _Pupil(encoder, line, boundaries, expected)
+
+
+def _compared(
+    lessons: _Lessons, usable: Array, guesses: Array, boundaries: Mapping[str, Boundary]
+) -> tuple[Array, Array]:
+    """For each usable text, the student's doubt, and whether its action is not the teacher's."""
+    ours, theirs = lessons.odds(guesses), lessons.odds(lessons.logits[usable])
+    differs = readouts.actions(ours, boundaries) != readouts.actions(theirs, boundaries)
+    return readouts.doubts(ours, boundaries), differs
