@@ -14,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
+Query = tuple[str, list[str]]
+
+PASSAGES = 20
 
 CASES = Path(__file__).parent / "cases"
 
@@ -32,6 +35,16 @@ def _part_of(row: Row) -> str:
     return row.get("split") or ("held-out" if digest[0] % 3 else "tuning")
 
 
+def queries(data: Path, name: str, count: int) -> list[Query]:
+    """Give each of the first queries 20 passages: its own, then those that follow in the file."""
+    rows = load(data, name)
+    starts = {row["query"]: index for index, row in reversed(list(enumerate(rows)))}
+    return [
+        (query, [row["document"] for row in rows[start : start + PASSAGES]])
+        for query, start in sorted(starts.items(), key=lambda item: item[1])[:count]
+    ]
+
+
 def chosen(usage: str, *parts: Callable[..., None]) -> list[Callable[..., None]]:
     """The parts that `--only` names, or else all."""
     parser = argparse.ArgumentParser(description=usage.splitlines()[0])
@@ -45,7 +58,7 @@ class Report:
 
     def __init__(self) -> None:
         self.missed = 0
-        print(f"{_processor()}, {os.cpu_count()} cores\n")
+        print(f"{processor()}, {os.cpu_count()} cores\n")
         print("| Work | Measure | Rows | Result | Target |\n|---|---|---|---|---|", flush=True)
 
     def add(
@@ -68,7 +81,7 @@ class Report:
         print(f"| {work} | {measure} | {rows:,} | {value:.3f} | {target}{verdict} |", flush=True)
 
 
-def _processor() -> str:
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     text = info.read_text() if info.exists() else ""
     name = re.search(r"model name\s*: (.*)", text)

@@ -28,5 +28,5 @@ class InstantJudge(Judge):
 if __name__ == "__main__":
     latency, capacity = float(sys.argv[1]), int(sys.argv[2])
     judge = TimedJudge(latency, capacity) if latency else InstantJudge()
-    LocalJudge.from_name = lambda name: judge
+    LocalJudge._from_name = lambda name: judge
     sys.exit(main(sys.argv[3:]))

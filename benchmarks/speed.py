@@ -1,30 +1,39 @@
-"""Compares the relevance filter with sentence-transformers' CrossEncoder, and measures memory.
+"""Speed beside the usual ways of doing the same work, and how it grows with the work.
 
-    python benchmarks/speed.py DATA_FOLDER
+    python benchmarks/speed.py DATA_FOLDER [--only relevance,moderation] [--vllm URL]
 
-Both run the same model on the same queries and cores, taking turns. It exits with 1 if a target
-is missed.
+Peers run the same model on the same rows and cores, taking turns with us. It exits with 1 if a
+target is missed.
 """
 
 from __future__ import annotations
 
 import argparse
-import resource
+import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from common import Report, load
-from jevfilter import RelevanceFilter
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+import feeding
+from common import PASSAGES, Query, Report, load, queries
+from jevfilter import LocalJudge, Moderator, Policy, RelevanceFilter
+from jevfilter.filter import estimate_tokens
+from jevfilter.judges.checkpoint import Checkpoint
+from jevfilter.judges.fitted.cards import EMBEDDER
+from jevfilter.judges.kept import KeptScores
 from jevfilter.judges.local.models import DEFAULTS
+from peers import exported
 
-PASSAGES = 20
-ROUNDS = 5
-
-Query = tuple[str, list[str]]
+SETS = (("trecqa", "TrecQA", 15), ("scifact", "SciFact", 3))
+ROUNDS = 3
 
 EVERY_MODEL = """
 from jevfilter import Choice, LocalJudge, Request, YesNo
@@ -40,51 +49,198 @@ assert all(answer.judged for response in responses for answer in response.answer
 """
 
 
-def queries(data: Path, name: str, count: int) -> list[Query]:
-    """Give each of the first queries 20 passages: its own, then those that follow in the file."""
-    rows = load(data, name)
-    starts = {row["query"]: index for index, row in reversed(list(enumerate(rows)))}
-    return [
-        (query, [row["document"] for row in rows[start : start + PASSAGES]])
-        for query, start in sorted(starts.items(), key=lambda item: item[1])[:count]
-    ]
-
-
-def seconds(run: Callable[[str, list[str]], object], work: list[Query]) -> float:
+def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
-    for query, passages in work:
-        run(query, passages)
+    work()
     return time.perf_counter() - start
 
 
+def in_turns(*works: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
+    """The median time of each."""
+    times = [[seconds(work) for work in works] for _ in range(rounds)]
+    return list(map(statistics.median, zip(*times, strict=True)))
+
+
+def each(run: Callable[[str, list[str]], object], work: Sequence[Query]) -> Callable[[], object]:
+    run(*work[0])
+    return lambda: [run(*query) for query in work]
+
+
+def folder_of(model: str) -> str:
+    return str(Checkpoint(model).download())
+
+
+def peak_mb(*arguments: object) -> float:
+    """A new process's own peak. Linux carries its parent's over into `ru_maxrss`."""
+    program = "import os, subprocess as s, sys; p = s.Popen(sys.argv[1:], stdout=s.DEVNULL); "
+    program += "_, status, usage = os.wait4(p.pid, 0); assert not status; print(usage.ru_maxrss)"
+    command = [sys.executable, "-c", program, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, check=True)
+    return int(done.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def relevance(report: Report, args: argparse.Namespace) -> None:
+    from sentence_transformers import CrossEncoder
+
+    encoder = CrossEncoder(folder_of(DEFAULTS["relevance"]), device="cpu")
+    feed, padded = exported.feeder(), exported.session(exported.dynamic_int8())
+    for name, title, count in SETS:
+        work = queries(args.data, name, count)
+        ours, cross, batch = in_turns(
+            each(RelevanceFilter("local").filter, work),
+            each(lambda query, texts: encoder.predict([(query, text) for text in texts]), work),
+            each(lambda query, texts: padded(feed(query, texts)), work),
+        )
+        for peer, theirs, goal in (("CrossEncoder", cross, 4), ("a padded int8 batch", batch, 1.2)):
+            measure = f"times the speed of {peer}"
+            report.add(
+                f"Relevance, {title}", measure, count * PASSAGES, theirs / ours, at_least=goal
+            )
+
+
+def moderation(report: Report, args: argparse.Namespace) -> None:
+    from transformers import pipeline
+
+    rules = Policy.load("safety").for_moderation().rules.values()
+    claims = list({claim: None for rule in rules for claim in (*rule.statements, *rule.unless)})
+    asked = {"candidate_labels": claims, "hypothesis_template": "{}", "multi_label": True}
+    peer = pipeline("zero-shot-classification", folder_of(DEFAULTS["statements"]), dtype="float32")
+    moderator = Moderator("local")
+    for name, title, count in (
+        ("hatecheck", "HateCheck", 8),
+        ("moderation", "the moderation set", 6),
+    ):
+        texts = [row["text"] for row in load(args.data, name, "held-out")[:count]]
+        moderator.moderate("Load."), peer("Load.", **asked)
+        ours, *theirs = in_turns(
+            lambda: moderator.moderate_many(texts),  # noqa: B023
+            lambda: peer(texts, **asked),  # noqa: B023
+            lambda: peer(texts, **asked, batch_size=len(claims)),  # noqa: B023
+            rounds=2,
+        )
+        for how, taken, goal in (
+            ("", theirs[0], 3),
+            (", with a batch for each text", theirs[1], None),
+        ):
+            measure = f"times the speed of transformers' pipeline{how}"
+            report.add(f"`safety`, {title}", measure, count, taken / ours, at_least=goal)
+
+
+def start(report: Report, args: argparse.Namespace) -> None:
+    programs = (
+        "from jevfilter import RelevanceFilter; "
+        "assert RelevanceFilter('local').filter('a', ['b']).verdicts[0].judged",
+        "from sentence_transformers import CrossEncoder; "
+        f"CrossEncoder({folder_of(DEFAULTS['relevance'])!r}, device='cpu').predict([('a', 'b')])",
+    )
+    options = {"check": True, "capture_output": True}
+    ours, theirs = in_turns(
+        *(lambda p=p: subprocess.run([sys.executable, "-c", p], **options) for p in programs)
+    )
+    measure = f"time, as a share of CrossEncoder's ({ours:.1f} and {theirs:.1f} s)"
+    report.add("From start to first verdict", measure, 1, ours / theirs, at_most=0.5)
+
+
+def growth(report: Report, args: argparse.Namespace) -> None:
+    ((query, passages),), ours = queries(args.data, "trecqa", 1), RelevanceFilter("local").filter
+    text = " ".join(row["document"] for row in load(args.data, "scifact")[:100])
+    for what, small, large in (
+        ("passages", passages, passages * 10),
+        ("characters", [text[:6000]], [text[:60_000]]),
+    ):
+        few, many = in_turns(each(ours, [(query, small)] * 3), each(ours, [(query, large)]))
+        size = len(large) if len(large) > 1 else len(large[0])
+        report.add(f"Ten times the {what}", "times the time", size, 3 * many / few, at_most=11)
+
+    with tempfile.TemporaryDirectory() as folder:
+        found = []
+        for count in (5000, 50_000):
+            rows = (json.dumps({"text": f"{passages[n % PASSAGES]} {n}"}) for n in range(count))
+            (path := Path(folder, "rows.jsonl")).write_text("\n".join(rows))
+            began = time.perf_counter()
+            peak = peak_mb(Path(__file__).with_name("instant.py"), 0, 0, "moderate", path)
+            found.append((time.perf_counter() - began, peak))
+    (few, small_peak), (many, large_peak) = found
+    work = "Ten times the rows, with an instant judge"
+    report.add(work, "times the time", count, many / few, at_most=11)
+    report.add(
+        work, f"times the memory ({large_peak:.0f} MB)", count, large_peak / small_peak, at_most=1.1
+    )
+    report.add(
+        "All four models, on full windows",
+        "peak memory, GB",
+        4,
+        peak_mb("-c", EVERY_MODEL) / 1000,
+        at_most=3,
+    )
+
+
+def vllm(report: Report, args: argparse.Namespace) -> None:
+    feeding.measure(report, args.data, args.vllm)
+
+
+def end_to_end(report: Report, args: argparse.Namespace) -> None:
+    """Also what int8 costs in AUROC. The second table is printed last."""
+    from sentence_transformers import SentenceTransformer
+
+    embedder = SentenceTransformer(EMBEDDER.partition("@")[0], device="cpu")
+
+    def similarities(query: str, texts: list[str]) -> np.ndarray:
+        vectors = embedder.encode([query, *texts], normalize_embeddings=True)
+        return vectors[1:] @ vectors[0]
+
+    lines = ["| Set | Filter | Tokens removed | Relevant passages kept | Time for 20 passages |"]
+    lines.append("|---" * 5 + "|")
+    for name, title, count in SETS:
+        groups: dict[str, list[dict]] = {}
+        for row in load(args.data, name, "held-out"):
+            groups.setdefault(row["query"], []).append(row)
+        work = [(query, [row["document"] for row in rows]) for query, rows in groups.items()]
+        truth = np.array([row["label"] == 1 for rows in groups.values() for row in rows])
+        tokens = np.array([estimate_tokens(text) for _, texts in work for text in texts])
+        judges = (KeptScores(LocalJudge(precision=kind)) for kind in ("int8", "float32"))
+        ours, exact = (
+            [v for q in work for v in RelevanceFilter(j).filter(*q).verdicts] for j in judges
+        )
+        aurocs = [roc_auc_score(truth, [v.confidence for v in found]) for found in (exact, ours)]
+        report.add(
+            f"Relevance, {title}",
+            "AUROC lost to int8",
+            len(truth),
+            aurocs[0] - aurocs[1],
+            at_most=0.005,
+        )
+
+        kept = np.array([verdict.action == "keep" for verdict in ours])
+        cosines = np.concatenate([similarities(*query) for query in work])
+        # The peer's threshold is fitted on these very rows, which favours it.
+        similar = cosines >= np.sort(cosines[truth])[-kept[truth].sum()]
+        timed = queries(args.data, name, count)
+        times = in_turns(each(RelevanceFilter("local").filter, timed), each(similarities, timed))
+        for method, stays, taken in (
+            ("None", np.ones_like(kept), 0),
+            ("jevfilter", kept, times[0]),
+            ("Embedding similarity", similar, times[1]),
+        ):
+            cells = f"{tokens[~stays].sum() / tokens.sum():.0%} | {stays[truth].mean():.1%}"
+            lines.append(f"| {title} | {method} | {cells} | {1000 * taken / count:,.0f} ms |")
+    print("", *lines, sep="\n")
+
+
 def main() -> int:
+    parts = {
+        part.__name__: part for part in (relevance, moderation, start, growth, vllm, end_to_end)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of labelled sets")
-    data = parser.parse_args().data
-    report = Report()
-
-    subprocess.run([sys.executable, "-c", EVERY_MODEL], check=True)
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e9
-    report.add("All four models, on full windows", "peak memory, GB", 4, peak, at_most=3)
-
-    from sentence_transformers import CrossEncoder  # After the child, which would inherit its peak.
-
-    model, revision = DEFAULTS["relevance"].split("@")
-    peer = CrossEncoder(model, revision=revision, device="cpu")
-    ours = RelevanceFilter("local").filter
-
-    def theirs(query: str, passages: list[str]) -> object:
-        return peer.predict([(query, passage) for passage in passages])
-
-    for name, title, count in (("trecqa", "TrecQA", 15), ("scifact", "SciFact", 4)):
-        work = queries(data, name, count)
-        for run in (theirs, ours):
-            seconds(run, work[:1])
-        ratios = [seconds(theirs, work) / seconds(ours, work) for _ in range(ROUNDS)]
-        measure = f"times CrossEncoder's speed (range {min(ratios):.2f} to {max(ratios):.2f})"
-        median = statistics.median(ratios)
-        report.add(f"Relevance, {title}", measure, count * PASSAGES, median, at_least=3)
+    parser.add_argument("--only", default=",".join(parts), help="default: %(default)s")
+    parser.add_argument(
+        "--vllm", metavar="URL", help="also see how well a worker feeds this server"
+    )
+    args, report = parser.parse_args(), Report()
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    for name in args.only.split(","):
+        parts[name](report, args)
     return int(report.missed > 0)
 
 

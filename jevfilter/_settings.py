@@ -84,7 +84,6 @@ class FilterSettings(BaseModel):
         pinned = self.pin_key is not None and metadata.get(self.pin_key) is True
         return Passage(text=text, metadata={str(k): v for k, v in metadata.items()}, pinned=pinned)
 
-    def _recorded(self, result: FilterResult) -> FilterResult:
+    def _record(self, result: FilterResult) -> None:
         if self.on_result:
             self.on_result(result)
-        return result

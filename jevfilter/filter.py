@@ -22,7 +22,7 @@ from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import FilterPolicy, Policy
 from jevfilter.questions import Lane, Request
-from jevfilter.verdicts import PassageVerdict, RuleResult
+from jevfilter.verdicts import PassageVerdict, result_of
 
 HISTORY_CHARACTERS = 400
 """How much of the end of a conversation goes before a follow-up query."""
@@ -179,7 +179,7 @@ class RelevanceFilter:
                 outcomes, fingerprint = unasked | dict(response.answers), response.fingerprint
             is_answered = any(outcome.judged for outcome in outcomes.values())
             rules = policy.rules_for(fingerprint if is_answered else None)
-            results = {name: RuleResult.of(rule, outcomes[name]) for name, rule in rules.items()}
+            results = {name: result_of(rule, outcomes[name]) for name, rule in rules.items()}
             tokens = 0 if policy.token_budget is None else self._count_tokens(passage.text)
             return Candidate(results, fingerprint, passage.pinned, tokens, len(passage.text))
 
@@ -310,8 +310,10 @@ def _coverages(
 
 def adjusted(policy: Policy, threshold: float | None, screen: bool, **settings: Any) -> Policy:
     """Write the constructor's arguments into the policy, so that a verdict names what ran."""
-    section = policy.for_filter()
-    table = section.model_dump() | {k: v for k, v in settings.items() if v is not None}
+    section, given = policy.for_filter(), {k: v for k, v in settings.items() if v is not None}
+    if not (given or screen or threshold is not None):
+        return policy
+    table = section.model_dump() | given
     if threshold is not None:
         table["rules"][section.ranking_rule]["threshold"] = threshold
     if screen:

@@ -20,7 +20,7 @@ from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import Policy
 from jevfilter.questions import Lane, Question, Request
 from jevfilter.rules import ModerationRule
-from jevfilter.verdicts import ModerationVerdict, RuleResult
+from jevfilter.verdicts import ModerationVerdict, RuleResult, result_of
 
 Action = Literal["allow", "review", "block"]
 Answers = Mapping[str, Outcome]
@@ -194,7 +194,7 @@ def decide_text(
     table = policy.for_moderation()
     is_answered = any(outcome.judged for outcome in outcomes.values())
     rules = table.rules_for(fingerprint if is_answered else None)
-    results = {name: RuleResult.of(rule, outcomes[name]) for name, rule in rules.items()}
+    results = {name: result_of(rule, outcomes[name]) for name, rule in rules.items()}
     coverage = None
     if guarantee := table.guarantee:
         doubts = (

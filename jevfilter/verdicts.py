@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from jevfilter._model import Model, Probability, trusted
 from jevfilter.answers import NotJudged, Outcome, Span
@@ -25,34 +25,34 @@ class RuleResult(Model):
     raw: Probability | None = None
     """The judge's own confidence, where `confidence` was calibrated from it."""
 
-    @classmethod
-    def of(cls, rule: FilterRule | ModerationRule, outcome: Outcome) -> Self:
-        """Read an outcome as the rule does, raising if the rule says so."""
-        if not outcome.judged:
-            if rule.fallback(outcome) == "raise":
-                raise NotJudgedError(outcome)
-            return cls(confidence=None, threshold=rule.threshold, not_judged=outcome)
-        return cls.scored(rule, outcome.probability(*rule.when), outcome.span)
-
-    @classmethod
-    def scored(
-        cls, rule: FilterRule | ModerationRule, raw: float, span: Span | None = None
-    ) -> Self:
-        """The result for a judge's own confidence, under a rule that suits that judge."""
-        calibration = rule.calibration
-        fields = {
-            "confidence": calibration.apply(raw) if calibration else raw,
-            "threshold": rule.threshold,
-            "span": span,
-            "not_judged": None,
-            "raw": raw if calibration else None,
-        }
-        return trusted(cls, fields)
-
     @property
     def fired(self) -> bool:
         """Whether the confidence reached the threshold."""
         return self.confidence is not None and self.confidence >= self.threshold
+
+
+def result_of(rule: FilterRule | ModerationRule, outcome: Outcome) -> RuleResult:
+    """Read an outcome as the rule does, raising if the rule says so."""
+    if not outcome.judged:
+        if rule.fallback(outcome) == "raise":
+            raise NotJudgedError(outcome)
+        return RuleResult(confidence=None, threshold=rule.threshold, not_judged=outcome)
+    return result_for(rule, outcome.probability(*rule.when), outcome.span)
+
+
+def result_for(
+    rule: FilterRule | ModerationRule, raw: float, span: Span | None = None
+) -> RuleResult:
+    """The result for a judge's own confidence, under a rule that suits that judge."""
+    calibration = rule.calibration
+    fields = {
+        "confidence": calibration.apply(raw) if calibration else raw,
+        "threshold": rule.threshold,
+        "span": span,
+        "not_judged": None,
+        "raw": raw if calibration else None,
+    }
+    return trusted(RuleResult, fields)
 
 
 class _Verdict(Model):

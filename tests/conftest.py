@@ -22,6 +22,7 @@ def _default_judge(monkeypatch):
     own = ("JEVFILTER_JUDGE", "JEVFILTER_REDIS", "JEVFILTER_REDIS_PASSWORD", "JEVFILTER_DATABASE")
     for name in (*own, "JEV_API_KEY", "TYPESAFE_API_KEY", "VLLM_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_COMPILE", "0")  # Compiling every module takes most of an install.
 
 
 @dataclass
@@ -49,7 +50,7 @@ def command(tmp_path, capsys, monkeypatch):
         path = tmp_path / f"input{suffix}"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         if judge is not None:
-            monkeypatch.setattr(LocalJudge, "from_name", lambda name: judge)
+            monkeypatch.setattr(LocalJudge, "_from_name", lambda name: judge)
         status = main([name, str(path), *map(str, flags)])
         return Finished(status, *capsys.readouterr())
 

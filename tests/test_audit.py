@@ -160,7 +160,7 @@ def test_the_random_sample_estimates_misses_and_its_labels_calibrate(
         ("0.60", "1.0"),
     }
     judge = ScriptedJudge(stated)
-    monkeypatch.setattr(LocalJudge, "from_name", lambda name: judge)
+    monkeypatch.setattr(LocalJudge, "_from_name", lambda name: judge)
     flags = ["--policy", FORMATS / "rude.toml", "--scores", tmp_path / "scores", "--output", policy]
     assert main(["calibrate", str(labels), "--recall", "0.9", *map(str, flags)]) == 0
     assert not any(request.text.startswith("'") for request in judge.requests)
@@ -184,7 +184,7 @@ def test_replay_needs_a_judge_only_for_new_questions(service, policy_file, monke
     assert "1 of 3 verdicts would change" in service.said
     assert service.rows("replay", "--policy", "spam", status=3) == []
     assert "3 could not be decided" in service.said
-    monkeypatch.setattr(LocalJudge, "from_name", lambda name: ScriptedJudge(default=0.0))
+    monkeypatch.setattr(LocalJudge, "_from_name", lambda name: ScriptedJudge(default=0.0))
     rows = service.rows("replay", "--policy", "spam", "--judge", "local")
     assert [(row["id"], row["now"]) for row in rows] == [("002", "allow")]
     assert service.rows("replay", "--policy", "spam", "--since", "2999-01-01") == []

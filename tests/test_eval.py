@@ -12,7 +12,7 @@ from support.labelled import StatedJudge, passages, texts
 @pytest.fixture
 def evaluate(command, tmp_path, monkeypatch):
     judges = {}
-    monkeypatch.setattr(LocalJudge, "from_name", lambda name: judges.setdefault(name, Named(name)))
+    monkeypatch.setattr(LocalJudge, "_from_name", lambda name: judges.setdefault(name, Named(name)))
 
     def run(rows, *flags):
         finished = command("eval", rows, *flags, "--scores", tmp_path / "scores")

@@ -73,7 +73,7 @@ def fit(folder, command, *flags):
     source, output = folder / "texts.jsonl", folder / f"{command}.safetensors"
     source.write_text("".join(f"{json.dumps(row)}\n" for row in rows(SEEN)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LocalJudge, "from_name", lambda name: teacher())
+        patch.setattr(LocalJudge, "_from_name", lambda name: teacher())
         assert main([command, str(source), "--output", str(output), *map(str, flags)]) == 0
     return output
 

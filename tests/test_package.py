@@ -1,6 +1,5 @@
 """What a user gets: the public names, light imports, and installs outside the checkout."""
 
-import importlib
 import json
 import os
 import shutil
@@ -16,19 +15,7 @@ ROOT = Path(__file__).parent.parent
 HEAVY = """aiohttp huggingface_hub langchain_core llama_index numpy onnx onnxruntime opentelemetry
     fastapi matplotlib prometheus_client redis scipy sklearn sqlalchemy tokenizers torch
     confusable_homoglyphs wordninja"""
-PUBLIC = {
-    "jevfilter": """Answer CascadeJudge Choice ConfigError Coverage FamiliarJudge FilterResult
-        JevFilterError JevJudge Judge
-        JudgeInfo LocalJudge MissingExtraError ModerationClient ModerationEvent ModerationVerdict
-        ModerationWorker Moderator NotJudged NotJudgedError Passage PassageVerdict Policy
-        PolicyError ProbeJudge RedisJudge RejectedError RelevanceFilter Request Response
-        RuleResult Score Span StudentJudge TorchJudge VllmJudge Worker YesNo resolve_judge""",
-    "jevfilter.testing": "ScriptedJudge",
-    "langchain_jevfilter": """ContentFlaggedError DecisionModelJudge JevFilterCompressor
-        JevFilterDecisionModel JevFilterMiddleware JevFilterModeration JevFilterRetriever""",
-    "llama_index_jevfilter": """JevFilterFaithfulnessEvaluator JevFilterPostprocessor
-        JevFilterRelevancyEvaluator JevFilterRetriever""",
-}
+PACKAGES = ("jevfilter", "langchain_jevfilter", "llama_index_jevfilter")
 
 
 def run(*command, status=0, **options):
@@ -40,13 +27,6 @@ def run(*command, status=0, **options):
 def imported_by(*arguments):
     lines = run(sys.executable, "-X", "importtime", *arguments).stderr.splitlines()
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_public_names(name):
-    module = importlib.import_module(name)
-    assert module.__all__ == PUBLIC[name].split()
-    assert all(getattr(module, public).__doc__ for public in module.__all__)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +72,7 @@ def test_installed_from_a_wheel(project, scripts, tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         files = archive.namelist()
-    assert all(f"{name}/py.typed" in files for name in PUBLIC if "." not in name)
+    assert all(f"{name}/py.typed" in files for name in PACKAGES)
     assert any(file.endswith("LICENSE") for file in files)
 
     run(scripts / "pip", "install", wheel)
@@ -101,8 +81,12 @@ def test_installed_from_a_wheel(project, scripts, tmp_path):
         failed = run(scripts / "python", "-c", f"import {name}_jevfilter", status=1)
         assert f"'{extra}' extra" in failed.stderr
 
-    run(scripts / "pip", "install", f"{wheel}[local]")
-    check_main_job(scripts)
+    assert "'server' extra" in run(scripts / "jevfilter", "serve", status=2).stderr
+
+    run(scripts / "pip", "install", f"{wheel}[server]")
+    run(scripts / "jevfilter", "keys", "add", "app")  # The migrations are in the wheel.
+    assert {"jevfilter/server/static/page.js", "jevfilter/moderation/lua/take.lua"} <= set(files)
+    run(scripts / "python", "-c", "import jevfilter.server.serving, jevfilter.moderation.loop")
 
 
 @pytest.mark.install

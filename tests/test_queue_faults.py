@@ -9,7 +9,7 @@ import time
 import pytest
 
 import faults
-from jevfilter import ConfigError, NotJudged, RedisJudge, Request, Response, VllmJudge
+from jevfilter import ConfigError, NotJudged, RedisJudge, Request, Response, VllmJudge, _json
 from jevfilter.errors import not_judged
 from jevfilter.queue import health, messages
 from jevfilter.queue.store import Store
@@ -197,7 +197,7 @@ BODIES = [b"", b"\xff\xfe", b"[]", b"null", b'{"text": 1}', b"[" * 100_000, b'{"
 
 def test_malformed_messages_are_set_aside_while_their_neighbours_are_answered(queue, monkeypatch):
     worker, futures = holding(queue, 12)
-    good = {"v": 1, "body": messages.encode_request(request("never"))}
+    good = {"v": 1, "body": _json.encode_request(request("never"))}
     for fields in (
         {"junk": "x"},
         good | {"v": 2},
@@ -239,9 +239,9 @@ def test_messages_of_format_1_are_still_read(queue):
     ((_, fields),) = wait_for(lambda: client.xrange(inbox))
     assert list(fields) == [b"v", sample["entry"]["id"].encode()]
     assert list(judge.requests[0].questions) == ["late", "topic", "mood"]
-    assert messages.decode(Request, sample["entry"]["body"].encode()).context == "A review"
-    assert messages.decode(Response, sample["reply"].encode()).answers["late"].confidence == 0.75
-    assert messages.decode(NotJudged, sample["refusal"].encode()).cause == "bad_input"
+    assert _json.decode(Request, sample["entry"]["body"].encode()).context == "A review"
+    assert _json.decode(Response, sample["reply"].encode()).answers["late"].confidence == 0.75
+    assert _json.decode(NotJudged, sample["refusal"].encode()).cause == "bad_input"
     assert messages.read_cards([sample["card"].encode(), b"{}", b"\xff"])[0].info.capacity == 16
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevfilter import ConfigError, RedisJudge, Request, YesNo, resolve_judge
+from jevfilter import ConfigError, RedisJudge, Request, YesNo, _json, resolve_judge
 from jevfilter.queue import messages
 from jevfilter.queue.address import parse
 from jevfilter.queue.slots import Slots
@@ -79,12 +79,12 @@ def test_any_tenant_and_fingerprint_make_a_key_that_reads_back(tenant, fingerpri
 @given(any_text, any_text, st.floats(allow_nan=False, allow_infinity=False))
 def test_any_request_reads_back(text, context, bias):
     request = Request(text=text, context=context, questions={"q": YesNo(text="a", bias=bias)})
-    assert messages.decode(Request, messages.encode_request(request)) == request
+    assert _json.decode(Request, _json.encode_request(request)) == request
 
 
 @given(st.binary() | st.text('{}[]":,1etx').map(str.encode))
 def test_other_bytes_are_no_request(data):
-    assert messages.decode(Request, data) is None
+    assert _json.decode(Request, data) is None
 
 
 def fill(slots, waiting):

@@ -40,7 +40,7 @@ class _DocumentFilter(AcceptsDecisionModel, FilterSettings):
         )
 
     def _kept(self, documents: Sequence[Document], result: FilterResult) -> list[Document]:
-        self._recorded(result)
+        self._record(result)
         return [_marked(documents[index], result.verdicts[index]) for index in result.indices]
 
 

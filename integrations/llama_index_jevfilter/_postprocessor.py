@@ -79,7 +79,7 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
         )
 
     def _kept(self, nodes: list[NodeWithScore], result: FilterResult) -> list[NodeWithScore]:
-        self._recorded(result)
+        self._record(result)
         kept = [_marked(nodes[i], result.verdicts[i], result.shadow) for i in result.indices]
         _dispatcher.event(ReRankEndEvent(nodes=kept))
         return kept

@@ -12,6 +12,7 @@ from jevfilter.calibration import fitting, search
 from jevfilter.calibration.bounds import Flags, Floats
 from jevfilter.calibration.scoring import Scored, Table
 from jevfilter.calibration.search import Sample
+from jevfilter.calibration.shortfall import explained
 from jevfilter.errors import ConfigError, JevFilterError
 from jevfilter.guarantees import Calibration, Guarantee, Measure, Target, log_odds
 from jevfilter.policy import FilterPolicy, ModerationPolicy
@@ -163,7 +164,7 @@ class _Finder:
         if found is None:
             alone = [t for t in targets if search.threshold(sample, [t], self._risk) is None]
             raise ShortfallError(
-                "\n".join(self._shortfall(sample, target) for target in alone)
+                "\n".join(explained(sample, t, self._risk, self._examples) for t in alone)
                 or "each target can be met alone, but no threshold meets them together. Relax one."
             )
         self._expected[action] = scores >= found
@@ -180,40 +181,3 @@ class _Finder:
                     "the scores at the threshold are too close together for a policy to tell "
                     "apart. Try a slightly different target."
                 )
-
-    def _shortfall(self, sample: Sample, target: Target) -> str:
-        lines = [f"these rows cannot show that {target}."]
-        if self._risk is not None:
-            needed, (have, where) = (
-                search.cases_needed(target, self._risk),
-                self._cases(sample, target),
-            )
-            label = 0 if target.measure == "false_positive_rate" else 1
-            unit = "rows" if sample.is_by_row else "queries or groups that have a row"
-            lines.append(
-                f"That takes at least {needed:,} independent {unit} labelled {label}, without an "
-                f"error among them. There are {have:,}{where}."
-            )
-            if have >= needed:
-                lines.append("With the errors here, it takes more of them or a better judge.")
-        errors, cases = sample.curve(target.measure)
-        if target.measure == "recall" and errors[0] > 1e-9:
-            lines.append(
-                f"Even at a threshold of 0, {errors[0] / cases[0]:.1%} are lost to top_k, the "
-                "token budget or other rules."
-            )
-        best = search.best_possible(sample, target, self._risk)
-        lines.append(f"They can show that {best}." if best else "Nor can they show any lower one.")
-        return "\n".join(lines)
-
-    def _cases(self, sample: Sample, target: Target) -> tuple[int, str]:
-        """How many cases count towards a target, in the stratum that has fewest."""
-        counts = sample.labels == (0 if target.measure == "false_positive_rate" else 1)
-        if sample.strata is None:
-            return len(set(sample.units[counts])), ""
-        firsts = np.unique(sample.strata, return_index=True)[1]
-        have, first = min(
-            (len(set(sample.units[counts & (sample.strata == sample.strata[n])])), n)
-            for n in firsts
-        )
-        return have, f" in the stratum {self._examples[first].stratum!r}"

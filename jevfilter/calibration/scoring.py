@@ -19,7 +19,7 @@ from jevfilter.filter import Passage, RelevanceFilter, estimate_tokens
 from jevfilter.judges.base import Judge
 from jevfilter.moderator import Moderator, gravest_action
 from jevfilter.policy import FilterPolicy, ModerationPolicy, Policy
-from jevfilter.verdicts import ModerationVerdict, PassageVerdict, RuleResult
+from jevfilter.verdicts import ModerationVerdict, PassageVerdict, result_for
 
 logger = logging.getLogger("jevfilter")
 
@@ -59,7 +59,7 @@ class Scored:
     def replay(self, table: Table) -> tuple[list[str], Floats]:
         """Each row's final action and confidence, by the code that decides in production."""
         rules = table.rules
-        results = [{n: RuleResult.scored(rules[n], raw[n]) for n in rules} for raw in self.raw]
+        results = [{n: result_for(rules[n], raw[n]) for n in rules} for raw in self.raw]
         if isinstance(table, ModerationPolicy):
             actions: list[str] = [gravest_action(table.rules, found)[0] for found in results]
             names = list(rules)

@@ -16,7 +16,7 @@ from jevfilter.judges.base import Judge
 from jevfilter.moderator import Moderator, decide_unread
 from jevfilter.policy import FilterPolicy, ModerationPolicy
 from jevfilter.questions import Question, Request, Score
-from jevfilter.verdicts import RuleResult
+from jevfilter.verdicts import result_of
 
 MAX_ROWS_FOR_A_QUERY = 100_000
 
@@ -116,7 +116,7 @@ class FilterJob(Job):
         return [verdict.summary() for verdict in result.verdicts]
 
     def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
-        results = {name: RuleResult.of(rule, outcome) for name, rule in self._policy.rules.items()}
+        results = {name: result_of(rule, outcome) for name, rule in self._policy.rules.items()}
         verdicts, _ = decide_passages(self._filter.policy, [Candidate(results, fingerprint)])
         return verdicts[0].summary()
 

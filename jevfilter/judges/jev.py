@@ -93,7 +93,7 @@ class JevJudge(StartingJudge):
         )
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         """Read `jev` or `jev:URL`, with options such as `?joint=true`."""
         url, options = split_name(name)
         check_known(options, _Options.model_fields)

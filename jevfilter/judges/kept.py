@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jevfilter._folders import cache_folder
+from jevfilter._json import decode, encode, encode_request
 from jevfilter.answers import Response
 from jevfilter.errors import ConfigError
 from jevfilter.judges.base import Judge, JudgeInfo
 from jevfilter.questions import Request
-from jevfilter.queue.messages import decode, encode, encode_request
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4A455653

@@ -22,7 +22,7 @@ FORMS = (
 
 
 class _Named(Protocol):
-    def from_name(self, name: str) -> Judge: ...
+    def _from_name(self, name: str) -> Judge: ...
 
 
 _KINDS: dict[str, _Named] = {
@@ -49,7 +49,7 @@ def resolve_judge(judge: Judge | str | None = None) -> Judge:
     # Only the kind is ever quoted. The rest of a URL may hold a password.
     kind = re.split(r"[^\w+-]", judge, maxsplit=1)[0]
     if kind in _KINDS and judge[len(kind) : len(kind) + 1] in {"", ":", "?"}:
-        return _KINDS[kind].from_name(judge)
+        return _KINDS[kind]._from_name(judge)
     if kind in {"http", "https"}:
         raise ConfigError("say what the server speaks: put vllm: or jev: before its URL.")
     raise ConfigError(f"there is no judge of the kind {kind!r}. Use {FORMS}.")

@@ -45,7 +45,7 @@ class PlainTokenizer:
         self._tokenizer = Tokenizer.from_file(str(path))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._remembered = functools.lru_cache(128)(self._ids)
+        self._remembered = functools.lru_cache(128)(self.encode)
         self._unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN_TOKENS}
         self._control = {
             number
@@ -72,12 +72,12 @@ class PlainTokenizer:
                 tokens.offsets += [(start, end)] * len(ids)
         return tokens
 
-    def ids(self, text: str) -> Ids:
+    def part(self, text: str) -> Tokens:
         """Tokenise a part of a prompt. Short ones recur with every passage, and are remembered."""
-        return (self._remembered if len(text) < _REMEMBERED_CHARACTERS else self._ids)(text)
+        return (self._remembered if len(text) < _REMEMBERED_CHARACTERS else self.encode)(text)
 
-    def _ids(self, text: str) -> Ids:
-        return tuple(self.encode(text).ids)
+    def ids(self, text: str) -> Ids:
+        return tuple(self.part(text).ids)
 
     def template(self, text: str, *, wrapped: bool = False) -> Ids:
         """Tokenise our own text, control tokens included. Never pass a user's text."""

@@ -11,6 +11,7 @@ import time
 from collections import deque
 
 from jevfilter._backoff import backoff
+from jevfilter._json import encode
 from jevfilter._service import worker_name
 from jevfilter.errors import JevFilterError, RejectedError
 from jevfilter.judges.base import Judge
@@ -29,7 +30,6 @@ from jevfilter.moderation.streams import Streams
 from jevfilter.moderation.tenants import Tenant, Tenants
 from jevfilter.moderation.upkeep import Upkeep
 from jevfilter.queue.address import Address
-from jevfilter.queue.messages import encode
 from jevfilter.verdicts import ModerationVerdict
 
 logger = logging.getLogger("jevfilter")

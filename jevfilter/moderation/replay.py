@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jevfilter.moderator import decide_results
 from jevfilter.policy import Policy
-from jevfilter.verdicts import ModerationVerdict, RuleResult
+from jevfilter.verdicts import ModerationVerdict, result_for
 
 
 def redecided(verdict: ModerationVerdict, was: Policy, now: Policy) -> ModerationVerdict | None:
@@ -22,5 +22,5 @@ def redecided(verdict: ModerationVerdict, was: Policy, now: Policy) -> Moderatio
     for name, rule in rules.items():
         old = answered[rule.wording]
         raw = old.confidence if old.raw is None else old.raw
-        results[name] = RuleResult.scored(rule, raw or 0, old.span)
+        results[name] = result_for(rule, raw or 0, old.span)
     return decide_results(now, rules, results, verdict.fingerprint)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from jevfilter import _json
 from jevfilter.questions import Lane
 from jevfilter.queue import messages
 from jevfilter.queue.messages import Card
@@ -76,7 +77,7 @@ class Claims:
     async def beat(self, card: Card, held: Sequence[Claim], sweep: str) -> list[Claim]:
         """Stay alive, and give those claims that were cancelled or went to another worker."""
         places = (part for claim in held for part in (claim.stream, claim.entry))
-        own = (self._worker, self._lease_ms, messages.encode(card))
+        own = (self._worker, self._lease_ms, _json.encode(card))
         holds = await self._store.run("beat", *own, sweep, *places)
         return list(itertools.compress(held, (not flag for flag in holds)))
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from jevfilter import _json
 from jevfilter.answers import Cause, NotJudged, Response
 from jevfilter.errors import JevFilterError
 from jevfilter.judges.base import Judge, explain
@@ -131,23 +132,23 @@ class Flights:
         if not flight.claims:
             return
         del self._flights[flight.key]
-        pool = messages.pool_key(self._model_key, self._health.info.fingerprint)
-        if (causes & _OUTAGES and not self._health.is_up) or (not is_own and pool != first.pool):
-            outcome, reply, how = "returned", b"", "return"
-        else:
-            outcome, reply, how = (
-                "not_judged" if causes else "judged",
-                messages.encode(response),
-                "",
-            )
-            if "error" in causes:
-                outcome, how = "set_aside", "judge_error"
-            elif is_own and not causes:
-                self._cache.put(flight.key[0], reply)
+        outcome, how = self._ending(first, causes, is_own)
+        reply = b"" if how == "return" else _json.encode(response)
+        if is_own and not causes:
+            self._cache.put(flight.key[0], reply)
         for claim in flight.claims:
             self.held[claim] = None
             self._end(claim, outcome, reply, how)
             outcome = "coalesced" if outcome == "judged" else outcome
+
+    def _ending(self, claim: Claim, causes: set[Cause], is_own: bool) -> tuple[str, str]:
+        """Give the outcome to count, and what is done with the entry beside replying."""
+        pool = messages.pool_key(self._model_key, self._health.info.fingerprint)
+        if (causes & _OUTAGES and not self._health.is_up) or (not is_own and pool != claim.pool):
+            return "returned", "return"
+        if "error" in causes:
+            return "set_aside", "judge_error"
+        return "not_judged" if causes else "judged", ""
 
     async def _ask(self, request: Request) -> tuple[Response, set[Cause]]:
         """Give the response, and the causes of whatever in it was not judged."""
@@ -173,7 +174,7 @@ class Flights:
 
     def _refuse(self, claim: Claim, reason: str, message: str, cause: Cause = "bad_input") -> None:
         # With no request to name questions, the reply is the bare outcome.
-        reply = messages.encode(NotJudged(cause=cause, message=message))
+        reply = _json.encode(NotJudged(cause=cause, message=message))
         self._end(claim, "set_aside", reply, reason)
 
     def _end(self, claim: Claim, outcome: str, reply: bytes = b"", how: str = "") -> None:
@@ -202,7 +203,7 @@ def _request(claim: Claim) -> Request | None:
         return None
     if len(claim.body) > messages.MAX_BODY_BYTES or not (timeout is None or 0 < timeout < math.inf):
         return None
-    request = messages.decode(Request, claim.body)
+    request = _json.decode(Request, claim.body)
     # The stream, and not the message, says whose it is.
     own = {"tenant": claim.tenant, "lane": claim.lane, "timeout": timeout}
     return request and request.model_copy(update=own)

@@ -9,6 +9,7 @@ from typing import Self
 
 from pydantic import Field
 
+from jevfilter import _json
 from jevfilter._loops import PerLoop
 from jevfilter._model import Model
 from jevfilter.answers import NotJudged, Response
@@ -73,7 +74,7 @@ class RedisJudge(Judge):
         self._options = validated(_Options, **options)
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         return cls(name)
 
     @property
@@ -100,7 +101,7 @@ class RedisJudge(Judge):
         tenant = (
             options.tenant if options.tenant and request.tenant == "default" else request.tenant
         )
-        body = messages.encode_request(request)
+        body = _json.encode_request(request)
         if len(body) > messages.MAX_BODY_BYTES:
             limit = messages.MAX_BODY_BYTES
             raise not_judged(
@@ -121,9 +122,9 @@ class RedisJudge(Judge):
             reply=asyncio.get_running_loop().create_future(),
         )
         reply = await self._shared[1].get().ask(item)
-        if response := messages.decode(Response, reply):
+        if response := _json.decode(Response, reply):
             return response
-        if refusal := messages.decode(NotJudged, reply):
+        if refusal := _json.decode(NotJudged, reply):
             raise NotJudgedError(refusal)
         raise not_judged("bad_answer", "the worker's reply is malformed")
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeVar
+from typing import Literal
 from urllib.parse import quote, unquote
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import PydanticSerializationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from jevfilter._model import Model
 from jevfilter.judges.base import JudgeInfo
-from jevfilter.questions import Lane, Request
+from jevfilter.questions import Lane
 
 VERSION = 1
 """Of entries, their bodies, replies and cards."""
@@ -28,8 +26,6 @@ ALONE_AFTER_DEATHS = 2
 
 BEAT_SECONDS = 0.5
 """How often a worker renews its claims, and a waiting client checks on its items."""
-
-M = TypeVar("M", bound=BaseModel)
 
 
 class Card(Model):
@@ -61,29 +57,6 @@ def read_cards(texts: Iterable[bytes]) -> list[Card]:
         with contextlib.suppress(ValidationError):
             cards.append(Card.model_validate_json(text))
     return [card for card in cards if card.version == VERSION]
-
-
-def encode(value: BaseModel, fields: set[str] | None = None) -> bytes:
-    try:
-        return value.__pydantic_serializer__.to_json(value, include=fields)
-    except PydanticSerializationError:  # A lone surrogate. Escapes could join two into a pair.
-        text = json.dumps(value.model_dump(include=fields), ensure_ascii=False)
-        return text.encode(errors="surrogatepass")
-
-
-def encode_request(request: Request) -> bytes:
-    """An entry's body: all that shapes the answer, and nothing else, since the cache hashes it."""
-    return encode(request, {"text", "context", "questions"})
-
-
-def decode(model: type[M], data: bytes) -> M | None:
-    try:
-        return model.model_validate_json(data)
-    except ValidationError:
-        try:
-            return model.model_validate(json.loads(data))  # This parser takes lone surrogates.
-        except (ValueError, RecursionError):
-            return None
 
 
 @functools.lru_cache(64)

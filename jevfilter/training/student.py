@@ -36,8 +36,8 @@ ENOUGH_SETTLED = 0.8
 """If the small encoder looks set to settle this share, the larger is not tried."""
 
 _CERTIFYING_SHARE = 0.4
-_DEFAULT_MISSES = 10
-"""By default the bound is this many of the certifying texts, and at least 1%."""
+_DEFAULT_MISSES = 20
+"""By default the bound is this many of the certifying texts, as a whole percent from 1 to 5."""
 
 _LOWEST_LOG = -20.0
 """How much surer than this the teacher is makes no difference to an action."""
@@ -98,7 +98,7 @@ async def distil(
     if len(texts) < FEWEST_TEXTS:
         raise ConfigError(f"distilling takes {FEWEST_TEXTS} different texts, not {len(texts):,}.")
     count = round(_CERTIFYING_SHARE * len(texts))
-    limit = max_disagreement or min(0.5, math.ceil(100 * _DEFAULT_MISSES / count) / 100)
+    limit = max_disagreement or min(0.05, math.ceil(100 * _DEFAULT_MISSES / count) / 100)
     if count < (needed := bounds.cases_needed(limit, 1 - confidence)):
         fewest = math.ceil(needed / _CERTIFYING_SHARE)
         raise ConfigError(f"a bound of {limit:.2%} takes at least {fewest:,} texts.")

@@ -120,7 +120,7 @@ class VllmJudge(StartingJudge):
             require_extra("vLLM in this process", "vllm", "vllm")
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         """Read `vllm:URL` or `vllm:MODEL`, with options such as `?draws=4&engine.dtype=half`."""
         target, options = split_name(name)
         engine_args = {
@@ -210,7 +210,7 @@ class TorchJudge(StartingJudge):
         )
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         """Read `torch:MODEL`, with options such as `?device=cuda&draws=4`."""
         model, options = split_name(name)
         if "steps" in options or options.get("read") in {"next-token", "likelihood"}:

@@ -36,7 +36,7 @@ class _FromFile(Judge, Generic[F]):
             raise ConfigError(f"there is no file {self._path}. Write {self._kind}:PATH.")
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         return cls(name.partition(":")[2])
 
     @property
@@ -128,7 +128,7 @@ class CascadeJudge(_Around, _HeadJudge[cards.Student]):
         self._hold(teacher)
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         return cls(*cls._split(name))
 
     @property
@@ -187,7 +187,7 @@ class FamiliarJudge(_Around, _FromFile["Opened[cards.Familiarity]"]):
         self._hold(judge)
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         return cls(*cls._split(name))
 
     @property

@@ -74,7 +74,7 @@ class LocalJudge(Judge):
         self._info: JudgeInfo | None = None
 
     @classmethod
-    def from_name(cls, name: str) -> Self:
+    def _from_name(cls, name: str) -> Self:
         """Read `local[:MODEL[,MODEL]][?precision=float32&threads=4]`."""
         head, _, query = name.partition("?")
         kind, colon, models = head.partition(":")

@@ -86,7 +86,7 @@ class Layout:
                 _interpreted(reading.plan, [results[step] for step in reading.passes(window)])
                 for window in reading.unread
             ]
-            if is_first_look and reading.plan.second_look and reading.question.combine != "mean":
+            if is_first_look and reading.plan.is_search and reading.question.combine != "mean":
                 reading.windows = reading.windows + self._second_look(reading)
 
     def outcomes(self) -> dict[str, Outcome]:
@@ -118,7 +118,7 @@ class Layout:
         check_readable("text", request.text, tokens)
         asked = (question.search_query if isinstance(question, YesNo) else None) or question.text
         if not asked.isascii():
-            check_readable("question", asked, reader.tokenizer.encode(asked))
+            check_readable("question", asked, reader.tokenizer.part(asked))
 
         plan = reader.plan(question, request.context)
         frame = max(len(probe.before) + len(probe.after) for probe in plan.probes)
@@ -129,7 +129,7 @@ class Layout:
                 f"model's {reader.max_tokens:,} tokens and leaves too few for the text"
             )
             raise NotJudgedError(NotJudged(cause="too_long", message=message))
-        is_whole = plan.whole_if_it_fits and len(tokens.ids) <= room
+        is_whole = plan.is_search and len(tokens.ids) <= room
         size = min(room, question.window_tokens or (room if is_whole else plan.window))
         if (reader, size) not in self._windows:
             self._windows[reader, size] = cut(request.text, tokens.offsets, size)

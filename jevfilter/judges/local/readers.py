@@ -51,12 +51,10 @@ class Plan:
     window: int = MAX_TOKENS
     """The tokens in a window, where the model has room for them."""
 
-    whole_if_it_fits: bool = False
-    """Cut only a text that is too long for the model."""
-
-    second_look: bool = False
-    """Reread the likeliest windows sentence by sentence. A reranker needs that to find a buried
-    answer. An entailment model does not, and takes a sentence out of context for a violation."""
+    is_search: bool = False
+    """Cut only a text that is too long for the model, and then reread its likeliest windows
+    sentence by sentence. A reranker needs that to find a buried answer. An entailment model does
+    not, and takes a sentence out of context for a violation."""
 
     reply: int = 0
     """Tokens to leave free after the probe."""
@@ -105,7 +103,7 @@ class Reranker(_PairReader):
         def interpret(results: Sequence[Numbers]) -> Outcome:
             return answer_from(question, [results[0].item(), 0])
 
-        return Plan([probe], interpret, SEARCH_TOKENS, whole_if_it_fits=True, second_look=True)
+        return Plan([probe], interpret, SEARCH_TOKENS, is_search=True)
 
 
 class Entailment(_PairReader):
