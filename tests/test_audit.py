@@ -37,7 +37,7 @@ FORMATS = Path(__file__).parent / "formats"
 def fill(service, texts, **options):
     for number, text in enumerate(texts):
         service.add(id=f"{number:03}", text=text)
-    service.worker(**options)
+    service.worker(**options, concurrency=1)  # So that they are recorded in this order.
     service.out(len(texts))
 
 

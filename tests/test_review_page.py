@@ -25,7 +25,7 @@ def url(service):
     service.add(id="a", text=f"😀😀 {MARKUP} 0.6 and so on", context=f"<b>{MARKUP}")
     service.add(id=f"b {MARKUP}", text="second 0.7")
     service.add("acme", id="acme's", text="acme's secret 0.7")
-    service.worker(ScriptedJudge(marks_the_number))
+    service.worker(ScriptedJudge(marks_the_number), concurrency=1)
     service.out(2)
     service.out(1, "acme")
     return service.server()

@@ -65,7 +65,7 @@ function draw(next) {
   if (isFirst) {
     $("reviewer").textContent = desk.reviewer;
     $("tenant").replaceChildren(...desk.tenants.map((name) => element("option", name)));
-    $("main").focus();
+    $("main").focus({ preventScroll: true });
   }
   $("count").textContent = `${desk.count.toLocaleString("en")}${desk.more ? "+" : ""} waiting`;
   $("waiting").replaceChildren(...desk.waiting.map(waitingRow));
