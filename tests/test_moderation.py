@@ -210,6 +210,30 @@ def test_an_outage_delays_items_and_uses_up_no_attempts(service, fault):
     assert 'items_total{outcome="block"} 1' in get(port, "/metrics")[1]
 
 
+def test_a_judge_that_cancels_its_own_work_fails_that_item_alone(service):
+    def says(request, _):
+        if request.text == "poison":
+            raise asyncio.CancelledError
+        return 0.1
+
+    service.worker(ScriptedJudge(says), attempts=1, concurrency=1)
+    with pytest.raises(RejectedError, match="cancelled its own work"):
+        service.client().moderate("poison")
+    assert service.client().moderate("fine").action == "allow"
+
+
+def test_one_tenants_failing_items_do_not_fill_the_worker(service, monkeypatch):
+    monkeypatch.setattr("jevfilter.moderation.loop._RETRY_SECONDS", (600, 600))
+    monkeypatch.setattr("jevfilter.moderation.hand.MAX_ENTRIES", 20)
+    monkeypatch.setattr("jevfilter.moderation.hand.MAX_DELAYED", 4)
+    for number in range(40):
+        service.add(id=number, text="poison")
+    service.worker(judge := ScriptedJudge({"poison": RuntimeError()}, default=0.1), concurrency=2)
+    wait_for(lambda: sum(request.text == "poison" for request in judge.requests) >= 4)
+    time.sleep(0.3)
+    assert service.client("other").moderate("fine", timeout=20).action == "allow"
+
+
 def test_a_text_that_cannot_be_read_goes_to_review(service):
     service.worker(ScriptedJudge(default=NotJudged(cause="unreadable", message="no tokens")))
     event = service.client().moderate("text")

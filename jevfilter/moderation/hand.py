@@ -12,6 +12,7 @@ from jevfilter.moderation.items import Item, digest_of
 from jevfilter.moderation.streams import Entry
 
 MAX_ENTRIES = 2048
+MAX_DELAYED = 256
 MAX_BYTES = 64 * 2**20
 
 
@@ -55,7 +56,7 @@ class Hand:
         self.held_up: Counter[str] = Counter()
         """How many of each tenant's jobs wait for an outage to end."""
 
-        self.delayed = 0
+        self._delayed: Counter[str] = Counter()
         """Those, and the jobs that wait for another try."""
 
         self._bytes = 0
@@ -67,11 +68,15 @@ class Hand:
 
     @property
     def is_idle(self) -> bool:
-        return len(self.jobs) <= self.delayed
+        return len(self.jobs) <= self._delayed.total()
+
+    def has_room_for(self, tenant: str) -> bool:
+        """One tenant's failing items must not fill the hand."""
+        return not self.held_up[tenant] and self._delayed[tenant] < MAX_DELAYED
 
     def delay(self, job: Job, seconds: float, *, is_outage: bool) -> None:
         def count(change: int) -> None:
-            self.delayed += change
+            self._delayed[job.entry.tenant] += change
             self.held_up[job.entry.tenant] += change * is_outage
 
         def again() -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jevfilter.answers import NotJudged
-from jevfilter.errors import JevFilterError, NotJudgedError
+from jevfilter.errors import JevFilterError, NotJudgedError, not_judged
 from jevfilter.judges.base import Judge, explain
 from jevfilter.moderation.items import Item
 from jevfilter.moderation.replay import redecided
@@ -74,7 +74,12 @@ class Judging:
 
     async def _ask(self, name: str, policy: Policy, item: Item) -> ModerationVerdict:
         moderator = Moderator(self._judge, policy=policy, timeout=self._timeout)
-        return await item.verdict(moderator, name)
+        try:
+            return await item.verdict(moderator, name)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise not_judged("error", "the judge cancelled its own work") from None
 
     async def _setback(self, name: str, policy: Policy, failure: NotJudged) -> Setback:
         if name not in self._probes:

@@ -77,8 +77,11 @@ class ModerationLoop:
     def readiness(self) -> str:
         if self._stop_by < math.inf:
             return "draining"
-        missing = [*self._patience.down, *["judge"] * bool(+self._hand.held_up)]
-        return f"no {missing[0]}" if missing else "ready" if self._has_started else "starting"
+        if self._patience.down:
+            return f"no {min(self._patience.down)}"
+        if self._hand.held_up.total():
+            return "no judge"
+        return "ready" if self._has_started else "starting"
 
     async def scrape(self) -> bytes:
         return self._metrics.render(
@@ -155,7 +158,7 @@ class ModerationLoop:
     async def _take_some(self, count: int) -> bool:
         """Say whether an entry must now run with nothing beside it."""
         hand, now = self._hand, time.monotonic()
-        names = [n for n in self._upkeep.served if not hand.held_up[n] and self._tenants.get(n)]
+        names = [n for n in self._upkeep.served if hand.has_room_for(n) and self._tenants.get(n)]
         random.shuffle(names)
         lease = self._limits.lease * (now >= self._next_sweep)
         entries, word = await self._patience.redis(
@@ -229,9 +232,8 @@ class ModerationLoop:
             logger.warning(event, extra={"tenant": name, "reason": setback.message})
         self._metrics.count(["retried"])
         job.delays += 1
-        pause = backoff(job.delays, *(_OUTAGE_SECONDS if is_outage else _RETRY_SECONDS))
-        if setback.kind == "attempt":
-            pause = backoff(job.attempts, *_RETRY_SECONDS)
+        failures = job.attempts + 1 if setback.kind == "attempt" else job.delays
+        pause = backoff(failures, *(_OUTAGE_SECONDS if is_outage else _RETRY_SECONDS))
         return hand.delay(job, pause, is_outage=is_outage)
 
     def _finish(self, job: Job) -> None:

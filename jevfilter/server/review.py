@@ -134,9 +134,8 @@ def _logged_in(request: Request) -> tuple[Database, Reviewer]:
 
 def _listed(row: Row[Any]) -> dict[str, Any]:
     verdict, now = ModerationVerdict.model_validate_json(row.verdict), time.time()
-    reason = (
-        "sample" if row.action != "review" else verdict.rule if verdict.judged else "not judged"
-    )
+    doubt = verdict.rule if verdict.judged else "not judged"
+    reason = doubt if row.action == "review" else "sample"
     holder = row.reviewer if row.held_until > now else None
     return {"id": row.id, "seconds": now - row.at, "reason": reason, "holder": holder}
 
@@ -144,13 +143,11 @@ def _listed(row: Row[Any]) -> dict[str, Any]:
 def _shown(row: Row[Any], audit: Audit) -> dict[str, Any]:
     verdict = ModerationVerdict.model_validate_json(row.verdict)
     policy = audit.policy(verdict.policy)
-    rules = (
-        policy.for_moderation().rules_for(verdict.fingerprint if verdict.judged else None)
-        if policy
-        else {}
-    )
+    is_answered = any(result.confidence is not None for result in verdict.rules.values())
+    fingerprint = verdict.fingerprint if is_answered else None
+    rules = policy.for_moderation().rules_for(fingerprint) if policy else {}
     shown: dict[str, Any] = {"id": row.id, "weight": row.weight, "verdict": verdict, "parts": None}
-    shown["rules"] = rules and {
+    shown["rules"] = {
         name: rule.model_dump(include={"question", "action", "review_threshold"})
         for name, rule in rules.items()
     }
