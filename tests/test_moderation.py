@@ -365,6 +365,18 @@ def test_a_shadow_policy_is_recorded_and_not_acted_on(service):
     ]
 
 
+def test_a_shadow_that_breaks_holds_nothing_up(service, monkeypatch, caplog):
+    def broken(*_):
+        raise RuntimeError("private words")
+
+    monkeypatch.setattr("jevfilter.moderation.judging.redecided", broken)
+    save(shadow := service.folder / "shadow.toml", f"version = 1\n{RULE}threshold = 0.2")
+    service.worker(shadow=shadow)
+    assert service.client().moderate("0.95").action == "block"
+    (warning,) = (record for record in caplog.records if record.msg == "No shadow verdict")
+    assert warning.reason == "the judge raised RuntimeError"
+
+
 def test_the_judge_sees_the_end_of_the_context_and_the_record_has_all(service):
     judge, context = ScriptedJudge(stated), "word " * 1000 + "the end"
     service.worker(judge)

@@ -64,8 +64,9 @@ class Judging:
         try:
             known = redecided(live, tenant.policy, tenant.shadow)
             return known or await self._ask(name, tenant.shadow, item)
-        except JevFilterError as error:
-            logger.warning("No shadow verdict", extra={"tenant": name, "reason": str(error)})
+        except Exception as error:
+            reason = str(error) if isinstance(error, JevFilterError) else explain(error).message
+            logger.warning("No shadow verdict", extra={"tenant": name, "reason": reason})
             return None
 
     def close(self) -> None:

@@ -188,7 +188,7 @@ class ModerationLoop:
         wanted = self._limits.concurrency
         try:
             wanted = wanted or min((await self._judge.adescribe()).capacity, _BATCH)
-        except JevFilterError:
+        except Exception:
             if not self._has_started:
                 raise
         while len(self._asking) < (wanted or 1):
