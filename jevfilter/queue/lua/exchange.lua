@@ -99,7 +99,7 @@ local function take(lane, goal)
     if not tenant then break end
     local stream, cost = lane .. ':in:' .. tenant, 0
     local queued = tonumber(redis.call('HGET', lane .. ':bytes', tenant)) or 0
-    local fit = MAX_BYTES * (redis.call('XLEN', stream) + 1) / math.max(queued, 1)
+    local fit = (MAX_BYTES - bytes) * (redis.call('XLEN', stream) + 1) / math.max(queued, 1)
     local turn = (goal - #items) / redis.call('ZCARD', ring)
     local entries = unread(stream, math.ceil(math.min(turn, fit)))
     for _, entry in ipairs(entries) do cost = cost + offer(stream, entry, 0) end
