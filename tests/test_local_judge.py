@@ -1,6 +1,7 @@
 """The embedded judge, on real pretrained models."""
 
 import json
+import math
 import multiprocessing
 import os
 import re
@@ -24,6 +25,7 @@ from jevfilter import (
 )
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.models import DEFAULTS, role_of
+from jevfilter.judges.prompts import whole_label_wording
 from jevfilter.judges.tokens import PlainTokenizer
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,14 +43,34 @@ def relevance(judge=None):
     return result.raw or result.confidence
 
 
-def test_the_likelihood_read_follows_a_label_to_its_end():
+def test_the_likelihood_read_is_the_chance_that_transformers_gives_the_whole_label():
+    import torch
+    import transformers
+
+    name, text = "google/flan-t5-small", "She flew to Paris in the spring."
     question = Choice(text="Where did she fly to?", options=["Paris in the spring", "Rome"])
-    request = Request(text="She flew to Paris.", questions={"q": question})
     first, whole = (
-        resolve_judge(f"local:google/flan-t5-small?read={read}").ask(request)
+        resolve_judge(f"local:{name}?precision=float32&read={read}").ask(
+            Request(text=text, questions={"q": question})
+        )
         for read in ("next-token", "likelihood")
     )
-    assert whole.answers["q"].off_label > first.answers["q"].off_label + 0.01
+    folder = Checkpoint(name).download()
+    model = transformers.T5ForConditionalGeneration.from_pretrained(folder)
+    tokenizer = PlainTokenizer(Checkpoint(name).tokenizer_file())
+    opening, closing = whole_label_wording(question)
+    prompt = [token for part in (opening, text, closing) for token in tokenizer.ids(part)]
+
+    def chance(spelling):
+        reply = torch.tensor([tokenizer.ids(spelling)])
+        loss = model(torch.tensor([[*prompt, model.config.eos_token_id]]), labels=reply).loss
+        return math.exp(-loss.item() * reply.numel())
+
+    chances = [sum(map(chance, {label, label.lower()})) for label in question.options]
+    answer = whole.answers["q"]
+    found = [share * (1 - answer.off_label) for share in answer.probabilities.values()]
+    assert found == pytest.approx(chances, rel=1e-3)
+    assert first.answers["q"].off_label < answer.off_label
     assert whole.fingerprint != first.fingerprint
 
 

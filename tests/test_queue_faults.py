@@ -208,7 +208,7 @@ def test_malformed_messages_are_set_aside_while_their_neighbours_are_answered(qu
     ):
         queue.redis.client.xadd(STREAM, fields)
     client, bodies = queue.client(), iter(BODIES)
-    monkeypatch.setattr(messages, "encode_request", lambda _: next(bodies))
+    monkeypatch.setattr(_json, "encode_request", lambda _: next(bodies))
     broken = [send(client, "x") for _ in BODIES]
     wait_for(lambda: queue.redis.client.xlen(STREAM) == 18 + len(BODIES))
     worker.judge.gate.set()
