@@ -231,6 +231,18 @@ def test_a_probe_is_fitted_from_labels_and_eval_compares_it(tmp_path, command, c
     assert (few.status, "at least 10 violations" in few.err) == (2, True)
 
 
+@pytest.mark.parametrize(("groups", "status"), [(3, 0), (2, 2)])
+def test_a_probe_needs_a_few_groups_of_each_kind(groups, status, tmp_path, command):
+    lines = (
+        json.dumps({"text": text, "label": label, "author": f"{label}-{n % groups}"})
+        for label, texts in enumerate((CLEAN[:12], SPAM[:12]))
+        for n, text in enumerate(texts)
+    )
+    flags = ("--output", tmp_path / "own", "--encoder", cards.EMBEDDER, "--group-by", "author")
+    done = command("probe", "\n".join(lines).encode(), *flags)
+    assert (done.status, "There are 2 and 2." in done.err) == (status, status == 2)
+
+
 def test_a_probe_on_an_entailment_model_stands_for_all_the_rules(tmp_path, command):
     output = tmp_path / "own.safetensors"
     flags = ("--output", output, "--encoder", DEFAULTS["statements"])

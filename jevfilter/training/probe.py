@@ -21,6 +21,7 @@ from jevfilter.training import ridge
 from jevfilter.training.reading import statement_for, vectors_of
 
 FEWEST_OF_EACH = 10
+FEWEST_GROUPS = 3
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,17 @@ async def fit(model: str, policy: Policy, examples: Sequence[Example]) -> Result
     unusable = [e for e in examples if e not in vectors or e.label == CONTESTED]
     kept = without(examples, unusable, "are over one window, unreadable or labelled both ways")
     columns = Columns(kept)
-    if min(len(set(columns.units[columns.labels == label])) for label in (0, 1)) < FEWEST_OF_EACH:
+    clean, violations = (columns.units[columns.labels == label] for label in (0, 1))
+    if min(len(clean), len(violations)) < FEWEST_OF_EACH:
         raise ConfigError(
-            f"a probe needs at least {FEWEST_OF_EACH} violations, and as many others."
+            f"a probe needs at least {FEWEST_OF_EACH} violations, and as many others. "
+            f"There are {len(violations)} and {len(clean)}."
+        )
+    if min(len(set(clean)), len(set(violations))) < FEWEST_GROUPS:
+        raise ConfigError(
+            f"a probe is checked on groups that it has not seen, so it needs {FEWEST_GROUPS} with "
+            f"violations, and as many with others. There are {len(set(violations))} and "
+            f"{len(set(clean))}."
         )
 
     features = np.array([vectors[example] for example in kept])
