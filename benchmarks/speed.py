@@ -9,9 +9,9 @@ target is missed.
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -55,10 +55,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def in_turns(*works: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
+def timed(*works: Callable[[], object], rounds: int) -> np.ndarray:
+    """A row of times for each. They take turns."""
+    return np.array([[seconds(work) for work in works] for _ in range(rounds)]).T
+
+
+def in_turns(*works: Callable[[], object], rounds: int = ROUNDS) -> np.ndarray:
     """The median time of each."""
-    times = [[seconds(work) for work in works] for _ in range(rounds)]
-    return list(map(statistics.median, zip(*times, strict=True)))
+    return np.median(timed(*works, rounds=rounds), axis=1)
 
 
 def each(run: Callable[[str, list[str]], object], work: Sequence[Query]) -> Callable[[], object]:
@@ -86,16 +90,16 @@ def relevance(report: Report, args: argparse.Namespace) -> None:
     feed, padded = exported.feeder(), exported.session(exported.dynamic_int8())
     for name, title, count in SETS:
         work = queries(args.data, name, count)
-        ours, cross, batch = in_turns(
+        ours, cross, batch = timed(
             each(RelevanceFilter("local").filter, work),
             each(lambda query, texts: encoder.predict([(query, text) for text in texts]), work),
             each(lambda query, texts: padded(feed(query, texts)), work),
+            rounds=9,  # Each is short, and so is noisy.
         )
         for peer, theirs, goal in (("CrossEncoder", cross, 4), ("a padded int8 batch", batch, 1.2)):
-            measure = f"times the speed of {peer}"
-            report.add(
-                f"Relevance, {title}", measure, count * PASSAGES, theirs / ours, at_least=goal
-            )
+            low, ratio, high = np.quantile(theirs / ours, [0, 0.5, 1])
+            measure = f"times the speed of {peer} (range {low:.2f} to {high:.2f})"
+            report.add(f"Relevance, {title}", measure, count * PASSAGES, ratio, at_least=goal)
 
 
 def moderation(report: Report, args: argparse.Namespace) -> None:
@@ -133,10 +137,16 @@ def start(report: Report, args: argparse.Namespace) -> None:
         "from sentence_transformers import CrossEncoder; "
         f"CrossEncoder({folder_of(DEFAULTS['relevance'])!r}, device='cpu').predict([('a', 'b')])",
     )
-    options = {"check": True, "capture_output": True}
-    ours, theirs = in_turns(
-        *(lambda p=p: subprocess.run([sys.executable, "-c", p], **options) for p in programs)
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        # Both get bytecode, as after a usual install. Without it, torch is compiled at each start.
+        variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        options = {"check": True, "capture_output": True, "env": variables}
+        starts = [
+            functools.partial(subprocess.run, [sys.executable, "-c", program], **options)
+            for program in programs
+        ]
+        timed(*starts, rounds=1)
+        ours, theirs = in_turns(*starts)
     measure = f"time, as a share of CrossEncoder's ({ours:.1f} and {theirs:.1f} s)"
     report.add("From start to first verdict", measure, 1, ours / theirs, at_most=0.5)
 
@@ -215,8 +225,8 @@ def end_to_end(report: Report, args: argparse.Namespace) -> None:
         cosines = np.concatenate([similarities(*query) for query in work])
         # The peer's threshold is fitted on these very rows, which favours it.
         similar = cosines >= np.sort(cosines[truth])[-kept[truth].sum()]
-        timed = queries(args.data, name, count)
-        times = in_turns(each(RelevanceFilter("local").filter, timed), each(similarities, timed))
+        some = queries(args.data, name, count)
+        times = in_turns(each(RelevanceFilter("local").filter, some), each(similarities, some))
         for method, stays, taken in (
             ("None", np.ones_like(kept), 0),
             ("jevfilter", kept, times[0]),
