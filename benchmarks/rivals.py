@@ -235,7 +235,7 @@ def with_student(
 
 def moderation(bench: Bench) -> None:
     fitting, rest = split(load(bench.data, "moderation"), LABELS)
-    task, policy = Moderation("Moderation set", rest, timed=40), Policy.load("safety")
+    task, policy = Moderation("Moderation set", rest, timed=150), Policy.load("safety")
     auroc, f1, _ = with_default(bench, task, policy)
     found = with_probe(bench, task, fitting, auroc, "topics")
     bench.target("The default probe, Moderation set", "AUROC", len(rest), found, at_least=0.92)
@@ -353,6 +353,7 @@ def diffusion(bench: Bench) -> None:
         model = (
             short(judge.describe().details["model"]) if bench.diffusion else "the tiny checkpoint"
         )
+        judge.ask(Request(text="Load the model.", questions={"q": question}, timeout=600))
         start = time.perf_counter()
         answers = [response.answers["q"] for response in judge.ask_many(requests)]
         seconds = time.perf_counter() - start

@@ -130,7 +130,7 @@ def main() -> None:
         exact = [np.concatenate(list(map(ways["Ours, in float32"], feeds))) for feeds in sets]
         times: dict[tuple[str, int], list[float]] = collections.defaultdict(list)
         gaps: dict[str, float] = collections.defaultdict(float)
-        for _ in range(3):
+        for _ in range(15):
             for way, run in ways.items():
                 for number, feeds in enumerate(sets):
                     start = time.process_time()
