@@ -17,6 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The vLLM tests take half the run, so they start first and the rest go on beside them."""
+    items.sort(key=lambda item: item.path.name != "test_vllm.py")
+
+
 @pytest.fixture(autouse=True)
 def _default_judge(monkeypatch):
     own = ("JEVFILTER_JUDGE", "JEVFILTER_REDIS", "JEVFILTER_REDIS_PASSWORD", "JEVFILTER_DATABASE")

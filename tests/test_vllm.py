@@ -140,6 +140,7 @@ def check(responses, reference):
         for response, truth in zip(responses, TRUTHS, strict=False)
         for name, answer in response.answers.items()
     ]
+    assert not [a for response in responses for a in response.answers.values() if not a.judged]
     difference = gap(responses, reference)
     print(f"{sum(right)} of {len(right)} right, within {difference:.1e} of the reference")
     assert sum(right) >= 0.95 * len(right)

@@ -19,7 +19,9 @@ async def after_a_cancellation(judge, request):
 
 if __name__ == "__main__":
     name, folder = sys.argv[1], Path(sys.argv[2])
-    requests = [Request(**fields) for fields in json.loads((folder / "asked.json").read_text())]
+    asked = json.loads((folder / "asked.json").read_text())
+    # Three engines share the cores, so the default minute can run out.
+    requests = [Request(**fields | {"timeout": 600}) for fields in asked]
     judge = resolve_judge(name)
     responses = judge.ask_many(requests)
     responses.append(asyncio.run(after_a_cancellation(judge, requests[0])))
