@@ -18,8 +18,13 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The vLLM tests take half the run, so they start first and the rest go on beside them."""
-    items.sort(key=lambda item: item.path.name != "test_vllm.py")
+    """The vLLM tests take half the run, so they start first, and train the tiny checkpoint.
+
+    Other files that need it come last, when they will not have to wait.
+    """
+    places = {item.path.name: 1 for item in items if "tiny" in item.fixturenames}
+    places["test_vllm.py"] = -1
+    items.sort(key=lambda item: places.get(item.path.name, 0))
 
 
 @pytest.fixture(autouse=True)

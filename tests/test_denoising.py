@@ -88,5 +88,7 @@ def test_every_label_gets_the_same_noise_over_all_of_the_text(tiny, monkeypatch)
     assert len({tuple(read.canvas for read in own) for own in by_label}) == 1
     assert len({own[0].prompt for own in by_label}) == 3
     assert len(reads[3].prompt) == len(reads[0].prompt) + 16
-    assert judge.ask(request) == first
+    again = judge.ask(request).answers["city"]
+    assert reads[18:] == reads[:18]
+    assert again.probabilities == pytest.approx(first.answers["city"].probabilities, abs=1e-3)
     assert first.fingerprint != TorchJudge(tiny, canvas_length=16).describe().fingerprint

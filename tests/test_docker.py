@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import venv
 
 import pytest
@@ -59,10 +60,10 @@ def build(folder, judge):
         for name in line.split()[:-1]:
             assert f"!{name}" in sent
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    venv.create(folder / "image", with_pip=True, symlinks=True)
+    venv.create(folder / "image", symlinks=True)
     step = re.search(r"^RUN pip (.*?) +&&", DOCKERFILE, re.MULTILINE)[1].replace("${JUDGE}", judge)
-    pip = [folder / "image" / "bin" / "pip", "--quiet", *shlex.split(step)]
-    subprocess.run(pip, cwd=source, check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "image", "--quiet"]
+    subprocess.run([*pip, *shlex.split(step)], cwd=source, check=True)
     return folder / "image" / "bin"
 
 
