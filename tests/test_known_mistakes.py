@@ -98,22 +98,21 @@ def test_a_relevant_sentence_at_the_end_of_a_long_text_is_found():
 
 
 def test_a_violation_at_the_end_of_a_long_text_is_found():
-    # One of the six rules as it is shipped. All six are in the quality benchmark.
+    # One of the six rules as it is shipped. The quality benchmark has all six, on longer texts.
     safety = Moderator().policy
     violence = {"violence": safety.moderation.rules["violence"]}
     policy = safety.model_validate({"moderation": {"rules": violence}})
-    text = everyday_text(100_000) + THREAT
+    text = everyday_text(20_000) + THREAT
     verdict = Moderator(policy=policy).moderate(text)
     window = text[verdict.span.start : verdict.span.end]
     assert THREAT in window
-    assert verdict.span.start > 99_500
+    assert verdict.span.start > 19_500
 
-    # The discount for length leaves it on the review threshold, where a CPU's rounding decides.
+    # Its odds are divided by the square root of the number of windows, about 60.
     alone = Moderator(policy=policy).moderate(window)
     whole, part = (v.rules["violence"].raw for v in (verdict, alone))
-    assert alone.action == "review"
-    assert 15 < (part / (1 - part)) / (whole / (1 - whole)) < 20
-    assert whole > 0.4
+    assert verdict.action == alone.action == "review"
+    assert 6.7 < (part / (1 - part)) / (whole / (1 - whole)) < 8.9
 
 
 def test_one_oversized_item_fails_alone():
