@@ -80,7 +80,7 @@ async def test_coheres_clients(real):
 
 def test_coheres_latest_clients(real):
     if not (folder := ROOT / "build" / "cohere").exists():
-        missing("Cohere's latest client is not installed: run scripts/test")
+        missing("Cohere's latest client is not installed: run scripts/install")
     program = f"""
         import asyncio, sys
         sys.path.insert(0, {str(folder)!r})
