@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from jevfilter import LocalJudge
 from jevfilter.cli.main import main
-from support import real_vllm
+from support import patience, real_vllm
 from support.moderation import Service
 from support.postgresql import Postgresql
 from support.queues import Queue, installed, missing
@@ -25,6 +25,12 @@ def pytest_collection_modifyitems(items):
     places = {item.path.name: 1 for item in items if "tiny" in item.fixturenames}
     places["test_vllm.py"] = -1
     items.sort(key=lambda item: places.get(item.path.name, 0))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _patient_models():
+    with patience.for_real_models():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -117,6 +117,16 @@ def test_a_request_has_a_deadline():
     assert outcome == NotJudged(cause="timeout", message="no answer within 0.01 seconds")
 
 
+def test_one_that_names_none_gets_its_judges_default():
+    class Hasty(Gated):
+        def default_timeout(self, request):
+            return 0.02
+
+    assert Hasty().ask(request()).answers["q"].message == "no answer within 0.02 seconds"
+    questions = {name: YesNo(text="So?") for name in "abc"}
+    assert Gated().default_timeout(Request(text="x" * 1000, questions=questions)) == 75
+
+
 def test_input_over_a_limit_never_reaches_the_model():
     judge = ScriptedJudge(default=1.0)
     assert judge.ask(request("x" * 1_000_000)).answers["q"].judged

@@ -106,6 +106,7 @@ async def test_a_flagged_output_reaches_no_kind_of_stream(reply):
     seen = [list(agent_of(reply)[0].stream(ASK, stream_mode=["messages", "updates", "values"]))]
     seen.append([part async for part in agent_of(reply)[0].astream(ASK, stream_mode="messages")])
     seen.append([event async for event in agent_of(reply)[0].astream_events(ASK)])
+    seen.append(list(agent_of(reply)[0].stream(ASK, stream_mode="messages", version="v2")))
     seen.append(list(agent_of(reply)[0].stream_events(ASK, version="v3")))
     for parts in seen:
         assert "t help with that" in str(parts)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jevfilter import Request, resolve_judge
 from jevfilter.cli.main import main
+from support import patience
 
 
 async def after_a_cancellation(judge, request):
@@ -17,11 +18,8 @@ async def after_a_cancellation(judge, request):
     return await judge.aask(request)
 
 
-if __name__ == "__main__":
-    name, folder = sys.argv[1], Path(sys.argv[2])
-    asked = json.loads((folder / "asked.json").read_text())
-    # Three engines share the cores, so the default minute can run out.
-    requests = [Request(**fields | {"timeout": 600}) for fields in asked]
+def ask_all(name, folder):
+    requests = [Request(**fields) for fields in json.loads((folder / "asked.json").read_text())]
     judge = resolve_judge(name)
     responses = judge.ask_many(requests)
     responses.append(asyncio.run(after_a_cancellation(judge, requests[0])))
@@ -29,4 +27,9 @@ if __name__ == "__main__":
     (folder / "answered.json").write_text(json.dumps([r.model_dump() for r in responses]))
     (folder / "rows.csv").write_text("text\nThe parcel is damaged.\nThe parcel is intact.\n")
     question = ["--yes-no", "Is the parcel damaged?"]
-    sys.exit(main(["ask", str(folder / "rows.csv"), "--judge", name, *question]))
+    return main(["ask", str(folder / "rows.csv"), "--judge", name, *question])
+
+
+if __name__ == "__main__":
+    with patience.for_real_models():
+        sys.exit(ask_all(sys.argv[1], Path(sys.argv[2])))
