@@ -21,7 +21,7 @@ from jevfilter.calibration import fitting, search
 from jevfilter.calibration.evaluation import outcomes_of
 from jevfilter.calibration.metrics import figure
 from jevfilter.calibration.search import Sample
-from jevfilter.guarantees import Target
+from jevfilter.policy.guarantees import Target
 from labelled import Sets
 
 DRAWS, RISK, MIN_HELD, MAX_GAP = 1000, 0.05, 0.935, 0.02

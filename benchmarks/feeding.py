@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 
 from common import Report, load
 from jevfilter import Policy, RedisJudge, Request
-from jevfilter._concurrency import in_order
+from jevfilter._util.concurrency import in_order
 from jevfilter.judges.canvas import vllm_server
 from jevfilter.judges.canvas.engine import Job
 from jevfilter.judges.canvas.session import CanvasSession, Method

@@ -44,7 +44,7 @@ def main() -> None:
             "log_odds": fit(scored.overall(table), scored.columns.truth),
         }
     fitted = {"version": 1, "fingerprint": sets.judge.describe().fingerprint, "policies": policies}
-    path = Path(jevfilter.__file__).parent / "policies" / "calibrations.toml"
+    path = Path(jevfilter.__file__).parent / "policy/builtin/calibrations.toml"
     path.write_text(commented(fitted, "Written by benchmarks/fit_built_ins.py."), "utf-8")
 
 

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from common import CASES, Row, load
-from jevfilter import Policy, _sync, resolve_judge
+from jevfilter import Policy, resolve_judge
+from jevfilter._util import sync
 from jevfilter.calibration.examples import Example, usable
 from jevfilter.calibration.scoring import Scored, Table, score
-from jevfilter.judges.kept import KeptScores
+from jevfilter.judges.score_cache import ScoreCache
 from jevfilter.policy import FilterPolicy
-from jevfilter.rules import FilterRule
+from jevfilter.policy.rules import FilterRule
 
 _ASK = FilterRule(question="{query}", threshold=0.5, action="keep")
 
@@ -54,7 +55,7 @@ class Sets:
         args = parser.parse_args()
         logging.getLogger("jevfilter").setLevel(logging.ERROR)
         self._data = args.data
-        self.judge = KeptScores(resolve_judge(args.judge), args.scores)
+        self.judge = ScoreCache(resolve_judge(args.judge), args.scores)
 
     def examples(self, name: str, part: str) -> list[Example]:
         folder = CASES if (CASES / f"{name}.jsonl").exists() else self._data
@@ -62,6 +63,6 @@ class Sets:
 
     def scored(self, name: str, part: str, more: Iterable[Example] = ()) -> tuple[Table, Scored]:
         table = _SETS[name][0]
-        found = _sync.run(score(self.judge, table, [*self.examples(name, part), *more]))
+        found = sync.run(score(self.judge, table, [*self.examples(name, part), *more]))
         assert not found.not_judged, "leaving rows out would flatter the figures"
         return table, found

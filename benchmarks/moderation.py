@@ -20,11 +20,11 @@ import psutil
 
 from common import Report, chosen
 from jevfilter import Moderator, Policy
-from jevfilter.moderation.accounts import Accounts
-from jevfilter.moderation.audit import Audit, Record
-from jevfilter.moderation.database import Database
-from jevfilter.moderation.items import Item, Revision
-from jevfilter.moderation.outbox import Outbox
+from jevfilter.services.moderation.accounts import Accounts
+from jevfilter.services.moderation.audit import Audit, Record
+from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.items import Item, Revision
+from jevfilter.services.moderation.outbox import Outbox
 from jevfilter.testing import ScriptedJudge
 from support import chaos
 from support.moderation import PASSWORD, served

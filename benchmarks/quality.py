@@ -33,8 +33,8 @@ from jevfilter import (
     YesNo,
     resolve_judge,
 )
-from jevfilter.judges.kept import KeptScores
-from jevfilter.questions import Question
+from jevfilter.core.questions import Question
+from jevfilter.judges.score_cache import ScoreCache
 
 LONG = 100_000
 LONG_TEXTS = 10
@@ -263,7 +263,7 @@ def main() -> int:
     judge = resolve_judge(args.judge)
     print(f"{judge.name} ({judge.describe().fingerprint}), {args.rows} rows")
     run = Run(
-        KeptScores(judge, args.scores) if args.scores else judge, args.data, args.rows, Report()
+        ScoreCache(judge, args.scores) if args.scores else judge, args.data, args.rows, Report()
     )
     for name in args.only:
         SECTIONS[name](run)

@@ -25,10 +25,11 @@ from pathlib import Path
 from typing import Any
 
 from common import Report
-from jevfilter import Judge, LocalJudge, Policy, RedisJudge, Request, _json
-from jevfilter.queue import messages
-from jevfilter.queue.address import parse
-from jevfilter.queue.store import Store
+from jevfilter import Judge, LocalJudge, Policy, RedisJudge, Request
+from jevfilter.broker import messages
+from jevfilter.broker.address import parse
+from jevfilter.broker.store import Store
+from jevfilter.core import serialization
 from support.processes import ROOT, running, wait_for
 from support.redis_server import RedisServer
 from support.timed_worker import timed_worker
@@ -121,7 +122,7 @@ def emptying_rate(rig: Rig, count: int) -> float:
     async def fill() -> None:
         async with contextlib.aclosing(Store(address)) as store:
             for first in range(0, count, 200):
-                bodies = (_json.encode_request(request) for request in passages(200))
+                bodies = (serialization.encode_request(request) for request in passages(200))
                 items = (
                     (stream, 2**30, n, 600_000, "", "", b) for n, b in enumerate(bodies, first)
                 )
@@ -145,7 +146,7 @@ def against_arq(rig: Rig, report: Report) -> None:
     if not python.with_name("arq").exists():
         subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", "arq==0.28.0"], check=True)
-    body = _json.encode_request(next(passages(1))).decode()
+    body = serialization.encode_request(next(passages(1))).decode()
     command = [python, PEERS / "arq_worker.py", f"{rig.redis.url}/1", body]
     judge = rig.workers(capacity=256)
     count = 20_000
@@ -183,7 +184,7 @@ def against_an_echo(rig: Rig, report: Report) -> None:
         times = []
         for _ in range(1000):
             query = list(passages(PASSAGES))
-            bodies = [_json.encode_request(r) for r in query]
+            bodies = [serialization.encode_request(r) for r in query]
             ours = await seconds_for(judge, query)
             await asyncio.sleep(0.002)  # Neither is charged for the other's clearing up.
             times.append((ours, echo(bodies)))

@@ -19,13 +19,13 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from jevfilter import Choice, JevFilterError, Request, Score, YesNo
-from jevfilter._concurrency import in_order
+from jevfilter._util.concurrency import in_order
+from jevfilter.core.questions import Question
 from jevfilter.judges import jev_format
 from jevfilter.judges.canvas.session import CanvasSession, Method
 from jevfilter.judges.canvas.vllm_server import ServerEngine
 from jevfilter.judges.http import Server
 from jevfilter.judges.startup import StaleError
-from jevfilter.questions import Question
 
 TEXT_TOKENS = 200
 MAX_TEN_TO_ONE = 1.5

@@ -25,11 +25,11 @@ from sklearn.metrics import roc_auc_score
 import feeding
 from common import PASSAGES, Query, Report, load, queries
 from jevfilter import LocalJudge, Moderator, Policy, RelevanceFilter
-from jevfilter.filter import estimate_tokens
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.fitted.cards import EMBEDDER
-from jevfilter.judges.kept import KeptScores
+from jevfilter.judges.fitted.manifests import EMBEDDER
 from jevfilter.judges.local.models import DEFAULTS
+from jevfilter.judges.score_cache import ScoreCache
+from jevfilter.pipeline.filter import estimate_tokens
 from peers import exported
 
 SETS = (("trecqa", "TrecQA", 15), ("scifact", "SciFact", 3))
@@ -208,7 +208,7 @@ def end_to_end(report: Report, args: argparse.Namespace) -> None:
         work = [(query, [row["document"] for row in rows]) for query, rows in groups.items()]
         truth = np.array([row["label"] == 1 for rows in groups.values() for row in rows])
         tokens = np.array([estimate_tokens(text) for _, texts in work for text in texts])
-        judges = (KeptScores(LocalJudge(precision=kind)) for kind in ("int8", "float32"))
+        judges = (ScoreCache(LocalJudge(precision=kind)) for kind in ("int8", "float32"))
         ours, exact = (
             [v for q in work for v in RelevanceFilter(j).filter(*q).verdicts] for j in judges
         )

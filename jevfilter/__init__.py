@@ -1,7 +1,7 @@
 """RAG filtering and moderation: small questions about a text, each answered with a confidence."""
 
-from jevfilter.answers import Answer, NotJudged, Response, Span
-from jevfilter.errors import (
+from jevfilter.core.answers import Answer, NotJudged, Response, Span
+from jevfilter.core.errors import (
     ConfigError,
     JevFilterError,
     MissingExtraError,
@@ -9,23 +9,23 @@ from jevfilter.errors import (
     PolicyError,
     RejectedError,
 )
-from jevfilter.filter import FilterResult, Passage, RelevanceFilter
-from jevfilter.guarantees import Coverage
+from jevfilter.core.questions import Choice, Request, Score, YesNo
+from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict, RuleResult
 from jevfilter.judges.base import Judge, JudgeInfo
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
 from jevfilter.judges.fitted.judges import CascadeJudge, FamiliarJudge, ProbeJudge, StudentJudge
 from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
+from jevfilter.judges.redis.judge import RedisJudge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.moderation.client import ModerationClient
-from jevfilter.moderation.items import ModerationEvent
-from jevfilter.moderation.worker import ModerationWorker
-from jevfilter.moderator import Moderator
+from jevfilter.pipeline.filter import FilterResult, Passage, RelevanceFilter
+from jevfilter.pipeline.moderator import Moderator
 from jevfilter.policy import Policy
-from jevfilter.questions import Choice, Request, Score, YesNo
-from jevfilter.queue.judge import RedisJudge
-from jevfilter.queue.worker import Worker
-from jevfilter.verdicts import ModerationVerdict, PassageVerdict, RuleResult
+from jevfilter.policy.guarantees import Coverage
+from jevfilter.services.inference.worker import Worker
+from jevfilter.services.moderation.client import ModerationClient
+from jevfilter.services.moderation.items import ModerationEvent
+from jevfilter.services.moderation.worker import ModerationWorker
 
 __version__ = "0.1.0"
 

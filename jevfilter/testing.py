@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping
 
-from jevfilter.answers import Answer, NotJudged, Outcome, Span
+from jevfilter.core.answers import Answer, NotJudged, Outcome, Span
+from jevfilter.core.questions import Question, Request
 from jevfilter.judges.base import Judge, JudgeInfo
-from jevfilter.questions import Question, Request
 
 __all__ = ["ScriptedJudge"]
 

@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass
 
 from jevfilter import Choice, Score, YesNo
-from jevfilter.questions import Question
+from jevfilter.core.questions import Question
 
 COLOURS = ("red", "green", "blue", "yellow")
 CITIES = ("Paris", "Rome", "Oslo")

@@ -17,9 +17,9 @@ import transformers
 
 import parcels
 from jevfilter.judges.canvas import wording
+from jevfilter.judges.canvas.baselines import requests_for
 from jevfilter.judges.canvas.compiler import WIDTH_STEP, Read, Sheet
 from jevfilter.judges.canvas.engine import frame_of
-from jevfilter.judges.canvas.rivals import requests_for
 from jevfilter.judges.canvas.template import Slot
 from tiny_checkpoint import VOCABULARY_SIZE, Lessons, train
 

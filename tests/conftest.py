@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from jevfilter import LocalJudge
 from jevfilter.cli.main import main
-from support import patience, real_vllm
+from support import real_vllm, timeouts
 from support.moderation import Service
 from support.postgresql import Postgresql
 from support.queues import Queue, installed, missing
@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _patient_models():
-    with patience.for_real_models():
+    with timeouts.for_real_models():
         yield
 
 

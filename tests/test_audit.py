@@ -19,14 +19,14 @@ from standardwebhooks import Webhook
 
 from jevfilter import ConfigError, LocalJudge, ModerationEvent, Policy
 from jevfilter.cli.main import main
-from jevfilter.moderation import schema
-from jevfilter.moderation.accounts import Accounts
-from jevfilter.moderation.audit import Audit
-from jevfilter.moderation.database import VERSION_TABLE, Database
-from jevfilter.moderation.items import Item
-from jevfilter.moderation.reviews import NotHeldError, Reviews
-from jevfilter.moderation.settings import Settings
-from jevfilter.moderation.tenants import Tenants
+from jevfilter.services.moderation import schema
+from jevfilter.services.moderation.accounts import Accounts
+from jevfilter.services.moderation.audit import Audit
+from jevfilter.services.moderation.database import VERSION_TABLE, Database
+from jevfilter.services.moderation.items import Item
+from jevfilter.services.moderation.reviews import NotHeldError, Reviews
+from jevfilter.services.moderation.settings import Settings
+from jevfilter.services.moderation.tenants import Tenants
 from jevfilter.testing import ScriptedJudge
 from support.moderation import PASSWORD, RULE, stated
 from support.processes import wait_for
@@ -43,7 +43,7 @@ def fill(service, texts, **options):
 
 def decide_all(service, action_for):
     reviews = Reviews(service.database, "default", "reviewer")
-    while item := reviews.desk().item:
+    while item := reviews.assignment().item:
         reviews.decide(item.id, action_for(Item.stored(item.id, item.content).text))
 
 
@@ -88,12 +88,12 @@ def test_decisions_and_undos_are_numbered_revisions_on_the_stream(service, any_d
     fill(service, ["0.6", "0.7"])
     reviews = Reviews(service.database, "default", "reviewer")
     for action in ("block", "allow"):
-        reviews.decide(reviews.desk().item.id, action)
+        reviews.decide(reviews.assignment().item.id, action)
     reviews.undo()
     reviews.undo()
     with pytest.raises(NotHeldError):
         reviews.undo()
-    reviews.decide(reviews.desk().item.id, "allow")
+    reviews.decide(reviews.assignment().item.id, "allow")
     expected = [
         (0, "verdict", "review", None),
         (1, "decision", "block", "reviewer"),
@@ -107,7 +107,7 @@ def test_decisions_and_undos_are_numbered_revisions_on_the_stream(service, any_d
             (int(r["revision"]), r["kind"], r["action"], r["by"] or None) for r in own
         ] == expected
     assert service.client().moderate("0.6", id="000").revision == 3
-    assert [row.id for row in reviews.desk().waiting] == ["001"]
+    assert [row.id for row in reviews.assignment().waiting] == ["001"]
 
 
 def test_two_reviewers_never_get_the_same_item(service, any_database):
@@ -117,7 +117,7 @@ def test_two_reviewers_never_get_the_same_item(service, any_database):
         done = []
         with contextlib.closing(Database(any_database)) as own:
             reviews = Reviews(own, "default", name)
-            while item := reviews.desk().item:
+            while item := reviews.assignment().item:
                 reviews.decide(item.id, "allow")
                 done.append(item.id)
         return done
@@ -130,12 +130,12 @@ def test_two_reviewers_never_get_the_same_item(service, any_database):
 def test_a_hold_that_ran_out_passes_the_item_on(service, monkeypatch):
     fill(service, ["0.6"])
     first, second = (Reviews(service.database, "default", name) for name in "ab")
-    assert first.desk().item
-    assert not second.desk().item
+    assert first.assignment().item
+    assert not second.assignment().item
     with monkeypatch.context() as patch:
-        patch.setattr("jevfilter.moderation.reviews.HOLD_SECONDS", -1)
-        first.desk()
-    assert second.desk().item
+        patch.setattr("jevfilter.services.moderation.reviews.HOLD_SECONDS", -1)
+        first.assignment()
+    assert second.assignment().item
     with pytest.raises(NotHeldError):
         first.decide("000", "allow")
     assert len(service.rows("audit", "export")) == 1
@@ -203,8 +203,8 @@ def test_no_text_is_stored_when_asked(service):
 
 
 def test_retention_spares_what_waits_for_review(service, any_database, monkeypatch):
-    monkeypatch.setattr("jevfilter.moderation.upkeep._EXPIRE_SECONDS", 0.05)
-    monkeypatch.setattr("jevfilter.moderation.audit._PAGE", 2)
+    monkeypatch.setattr("jevfilter.services.moderation.maintenance._EXPIRE_SECONDS", 0.05)
+    monkeypatch.setattr("jevfilter.services.moderation.audit._PAGE", 2)
     fill(service, ["0.6", *["0.1"] * 6])
     assert len(service.rows("audit", "export")) == 7
     assert Audit(service.database).expire("default", time.time() - 3600) == 0
@@ -215,8 +215,8 @@ def test_retention_spares_what_waits_for_review(service, any_database, monkeypat
 def test_webhooks_are_signed_and_retried_and_survive_a_restart(service, any_database, monkeypatch):
     secret = f"whsec_{base64.b64encode(bytes(range(32))).decode()}"
     monkeypatch.setenv("JEVFILTER_WEBHOOK_SECRET", secret)
-    monkeypatch.setattr("jevfilter.moderation.relay._FIRST_RETRY_SECONDS", 0.02)
-    monkeypatch.setattr("jevfilter.moderation.webhooks.TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("jevfilter.services.moderation.relay._FIRST_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr("jevfilter.services.moderation.webhooks.TIMEOUT_SECONDS", 1)
     status, posts = [307], []
 
     class Receiver(BaseHTTPRequestHandler):

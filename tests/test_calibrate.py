@@ -15,8 +15,8 @@ from jevfilter import (
     PolicyError,
     RelevanceFilter,
 )
-from jevfilter._policy_file import BUILT_IN
-from jevfilter.guarantees import log_odds
+from jevfilter.policy.files import BUILT_IN
+from jevfilter.policy.guarantees import log_odds
 from support.labelled import StatedJudge, as_csv, passages, texts
 from support.processes import ROOT, free_port, wait_for
 from support.queues import get

@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from jevfilter import Moderator
-from jevfilter.cli.jobs import ModerateJob
-from jevfilter.cli.pipeline import results
-from jevfilter.cli.reading.rows import Row
+from jevfilter.cli.commands.jobs import ModerateJob
+from jevfilter.cli.commands.streaming import results
+from jevfilter.cli.io.rows import Row
 from jevfilter.testing import ScriptedJudge
 
 JEVFILTER = [sys.executable, "-m", "jevfilter"]

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import parcels
-from jevfilter import Request, TorchJudge, _sync
-from jevfilter.answers import answer_from
+from jevfilter import Request, TorchJudge
+from jevfilter._util import sync
+from jevfilter.core.answers import answer_from
 from jevfilter.judges.canvas import denoising
 from jevfilter.judges.canvas.torch_engine import TorchEngine
 
@@ -81,7 +82,7 @@ def test_every_label_gets_the_same_noise_over_all_of_the_text(tiny, monkeypatch)
     judge = TorchJudge(tiny, read="classifier", levels=3, canvas_length=16)
     text = " ".join(parcels.ASIDES[:3])  # 19 tokens and the end of the turn: two blocks.
     request = Request(text=text, questions={"city": parcels.QUESTIONS["city"]})
-    first = _sync.run(judge.aask(request))
+    first = sync.run(judge.aask(request))
     assert first.answers["city"].judged
     assert len(reads) == 3 * 3 * 2
     by_label = [reads[start : start + 6] for start in (0, 6, 12)]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevfilter import Answer, Moderator, NotJudged, Policy, Span
-from jevfilter._disguises import undisguised
 from jevfilter.testing import ScriptedJudge
+from jevfilter.text.disguises import undisguised
 
 THREAT = "I will find you and kill you"
 DISGUISES = {

@@ -12,8 +12,8 @@ import pytest
 
 from jevfilter import LocalJudge, Policy
 from jevfilter.cli.main import main
-from jevfilter.moderation.settings import Settings
-from jevfilter.moderation.tenants import Tenants
+from jevfilter.services.moderation.settings import Settings
+from jevfilter.services.moderation.tenants import Tenants
 from support.processes import free_port, running, wait_for
 from support.redis_server import any_server
 

@@ -26,7 +26,7 @@ from jevfilter import (
     resolve_judge,
 )
 from jevfilter.cli.main import main
-from jevfilter.judges.fitted import cards, files
+from jevfilter.judges.fitted import files, manifests
 from jevfilter.judges.local.models import DEFAULTS
 from jevfilter.testing import ScriptedJudge
 from jevfilter.training import ridge
@@ -34,7 +34,15 @@ from jevfilter.training.student import certified_doubt
 from support.moderation import RULE
 
 FORMATS = Path(__file__).parent / "formats"
-PRIZES = ("a free phone", "cash", "a cruise", "a gift card", "casino credit", "a voucher", "a car")
+PRIZES = (
+    "a free phone",
+    "cash",
+    "a cruise",
+    "a gift manifest",
+    "casino credit",
+    "a voucher",
+    "a car",
+)
 PARTS = ("chain", "saddle", "brake", "front tyre", "bell", "pedal", "gear cable", "lamp", "spoke")
 FAULTS = ("is loose", "squeaks", "came bent", "works well", "is rusty", "needs oil", "fell off")
 WHEN = ("today", "this week", "now", "again", "since Monday")
@@ -81,7 +89,7 @@ def fit(folder, command, *flags):
 @pytest.fixture(scope="module")
 def student(tmp_path_factory):
     folder = tmp_path_factory.mktemp("student")
-    flags = ("--policy", "spam", "--max-disagreement", "3%", "--encoder", cards.EMBEDDER)
+    flags = ("--policy", "spam", "--max-disagreement", "3%", "--encoder", manifests.EMBEDDER)
     return fit(folder, "distill", *flags, "--scores", folder / "scores")
 
 
@@ -162,8 +170,8 @@ def test_a_damaged_file_is_a_clear_error(student, known, tmp_path):
         StudentJudge(known).describe()
     with pytest.raises(ConfigError, match="there is no file"):
         resolve_judge("student:missing")
-    fitted, _ = files.load(student, cards.Student)
-    later = fitted.card.model_copy(update={"version": 2})
+    fitted, _ = files.load(student, manifests.Student)
+    later = fitted.manifest.model_copy(update={"version": 2})
     with warnings.catch_warnings(action="ignore"):
         path.write_bytes(files.Fitted(later, fitted.tensors).to_bytes())
     with pytest.raises(ConfigError, match="a later jevfilter"):
@@ -212,7 +220,7 @@ def test_ridge_agrees_with_scikit_learn_and_its_folds_are_honest(shape, monkeypa
 
 
 def test_a_probe_is_fitted_from_labels_and_eval_compares_it(tmp_path, command, capsys):
-    probe = fit(tmp_path, "probe", "--policy", "spam", "--encoder", cards.EMBEDDER)
+    probe = fit(tmp_path, "probe", "--policy", "spam", "--encoder", manifests.EMBEDDER)
     assert "AUROC is 1.000" in capsys.readouterr().out
     flags = ("--policy", tmp_path / "probe.probe.toml", "--scores", tmp_path / "scores")
     judges = ("--judge", f"probe:{probe}", "--judge", "local")
@@ -226,7 +234,7 @@ def test_a_probe_is_fitted_from_labels_and_eval_compares_it(tmp_path, command, c
         "--output",
         tmp_path / "few",
         "--encoder",
-        cards.EMBEDDER,
+        manifests.EMBEDDER,
     )
     assert (few.status, "at least 10 violations" in few.err) == (2, True)
 
@@ -238,7 +246,7 @@ def test_a_probe_needs_a_few_groups_of_each_kind(groups, status, tmp_path, comma
         for label, texts in enumerate((CLEAN[:12], SPAM[:12]))
         for n, text in enumerate(texts)
     )
-    flags = ("--output", tmp_path / "own", "--encoder", cards.EMBEDDER, "--group-by", "author")
+    flags = ("--output", tmp_path / "own", "--encoder", manifests.EMBEDDER, "--group-by", "author")
     done = command("probe", "\n".join(lines).encode(), *flags)
     assert (done.status, "There are 2 and 2." in done.err) == (status, status == 2)
 

@@ -15,8 +15,8 @@ from jevfilter.calibration.certify import _keep_scores
 from jevfilter.calibration.examples import Example
 from jevfilter.calibration.scoring import Scored
 from jevfilter.calibration.search import CONTESTED, Sample
-from jevfilter.guarantees import Calibration, Target, log_odds, probability_of
 from jevfilter.policy import FilterPolicy
+from jevfilter.policy.guarantees import Calibration, Target, log_odds, probability_of
 
 DRAWS = 1000
 MEASURES = ("recall", "precision", "false_positive_rate")

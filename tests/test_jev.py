@@ -22,7 +22,7 @@ QUESTIONS = {
 @pytest.fixture
 def hosted(stub):
     """The stub, with nothing that gives it away as vLLM."""
-    stub.cards = None
+    stub.models = None
     return stub
 
 

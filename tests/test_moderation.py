@@ -21,7 +21,7 @@ from jevfilter import (
     RejectedError,
     Worker,
 )
-from jevfilter.moderation.items import MAX_BYTES, Item
+from jevfilter.services.moderation.items import MAX_BYTES, Item
 from jevfilter.testing import ScriptedJudge
 from support import chaos
 from support.moderation import POLICY, RULE, stated
@@ -31,10 +31,10 @@ from support.queues import GatedJudge, get
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr("jevfilter.moderation.loop._RETRY_SECONDS", (0.01, 0.05))
-    monkeypatch.setattr("jevfilter.moderation.loop._OUTAGE_SECONDS", (0.01, 0.05))
-    monkeypatch.setattr("jevfilter.moderation.upkeep._RELOAD_SECONDS", 0.05)
-    monkeypatch.setattr("jevfilter.moderation.upkeep._SEARCH_SECONDS", 0.05)
+    monkeypatch.setattr("jevfilter.services.moderation.loop._RETRY_SECONDS", (0.01, 0.05))
+    monkeypatch.setattr("jevfilter.services.moderation.loop._OUTAGE_SECONDS", (0.01, 0.05))
+    monkeypatch.setattr("jevfilter.services.moderation.maintenance._RELOAD_SECONDS", 0.05)
+    monkeypatch.setattr("jevfilter.services.moderation.maintenance._SEARCH_SECONDS", 0.05)
 
 
 def actions(events):
@@ -223,9 +223,9 @@ def test_a_judge_that_cancels_its_own_work_fails_that_item_alone(service):
 
 
 def test_one_tenants_failing_items_do_not_fill_the_worker(service, monkeypatch):
-    monkeypatch.setattr("jevfilter.moderation.loop._RETRY_SECONDS", (600, 600))
-    monkeypatch.setattr("jevfilter.moderation.hand.MAX_ENTRIES", 20)
-    monkeypatch.setattr("jevfilter.moderation.hand.MAX_DELAYED", 4)
+    monkeypatch.setattr("jevfilter.services.moderation.loop._RETRY_SECONDS", (600, 600))
+    monkeypatch.setattr("jevfilter.services.moderation.in_flight.MAX_ENTRIES", 20)
+    monkeypatch.setattr("jevfilter.services.moderation.in_flight.MAX_DELAYED", 4)
     for number in range(40):
         service.add(id=number, text="poison")
     service.worker(judge := ScriptedJudge({"poison": RuntimeError()}, default=0.1), concurrency=2)
@@ -369,7 +369,7 @@ def test_a_shadow_that_breaks_holds_nothing_up(service, monkeypatch, caplog):
     def broken(*_):
         raise RuntimeError("private words")
 
-    monkeypatch.setattr("jevfilter.moderation.judging.redecided", broken)
+    monkeypatch.setattr("jevfilter.services.moderation.judging.redecided", broken)
     save(shadow := service.folder / "shadow.toml", f"version = 1\n{RULE}threshold = 0.2")
     service.worker(shadow=shadow)
     assert service.client().moderate("0.95").action == "block"

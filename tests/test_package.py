@@ -85,8 +85,12 @@ def test_installed_from_a_wheel(project, scripts, tmp_path):
 
     run(scripts / "pip", "install", f"{wheel}[server]")
     run(scripts / "jevfilter", "keys", "add", "app")  # The migrations are in the wheel.
-    assert {"jevfilter/server/static/page.js", "jevfilter/moderation/lua/take.lua"} <= set(files)
-    run(scripts / "python", "-c", "import jevfilter.server.serving, jevfilter.moderation.loop")
+    assert {"page.js", "take.lua", "safety.toml"} <= {Path(file).name for file in files}
+    run(
+        scripts / "python",
+        "-c",
+        "import jevfilter.services.server.serving, jevfilter.services.moderation.loop",
+    )
 
 
 @pytest.mark.install

@@ -21,8 +21,8 @@ from jevfilter import (
     YesNo,
     resolve_judge,
 )
-from jevfilter.queue.status import Depth
-from jevfilter.queue.store import Store
+from jevfilter.broker.store import Store
+from jevfilter.services.inference.status import Depth
 from jevfilter.testing import ScriptedJudge
 from support.processes import wait_for
 from support.queues import GatedJudge, is_right, outcome, python, send

@@ -9,10 +9,12 @@ import time
 import pytest
 
 import faults
-from jevfilter import ConfigError, NotJudged, RedisJudge, Request, Response, VllmJudge, _json
-from jevfilter.errors import not_judged
-from jevfilter.queue import health, messages
-from jevfilter.queue.store import Store
+from jevfilter import ConfigError, NotJudged, RedisJudge, Request, Response, VllmJudge
+from jevfilter.broker import messages
+from jevfilter.broker.store import Store
+from jevfilter.core import serialization
+from jevfilter.core.errors import not_judged
+from jevfilter.services.runtime import health
 from support.processes import ROOT, free_port, wait_for
 from support.queues import GatedJudge, Queue, get, is_right, outcome, send
 from support.timed_worker import FATAL, QUESTIONS, request, timed_worker
@@ -27,7 +29,7 @@ def _quick_checks(monkeypatch):
 
 
 def holding(queue, count=30, judge=None, client=None, **options):
-    """A worker with some of these items in hand, and the rest waiting."""
+    """A worker with some of these items in flight, and the rest waiting."""
     worker = queue.worker(judge or GatedJudge(capacity=4), **options)
     client = client or queue.client(patience=20)
     futures = {f"hold {n}": send(client, f"hold {n}") for n in range(count)}
@@ -197,7 +199,7 @@ BODIES = [b"", b"\xff\xfe", b"[]", b"null", b'{"text": 1}', b"[" * 100_000, b'{"
 
 def test_malformed_messages_are_set_aside_while_their_neighbours_are_answered(queue, monkeypatch):
     worker, futures = holding(queue, 12)
-    good = {"v": 1, "body": _json.encode_request(request("never"))}
+    good = {"v": 1, "body": serialization.encode_request(request("never"))}
     for fields in (
         {"junk": "x"},
         good | {"v": 2},
@@ -208,7 +210,7 @@ def test_malformed_messages_are_set_aside_while_their_neighbours_are_answered(qu
     ):
         queue.redis.client.xadd(STREAM, fields)
     client, bodies = queue.client(), iter(BODIES)
-    monkeypatch.setattr(_json, "encode_request", lambda _: next(bodies))
+    monkeypatch.setattr(serialization, "encode_request", lambda _: next(bodies))
     broken = [send(client, "x") for _ in BODIES]
     wait_for(lambda: queue.redis.client.xlen(STREAM) == 18 + len(BODIES))
     worker.judge.gate.set()
@@ -239,10 +241,12 @@ def test_messages_of_format_1_are_still_read(queue):
     ((_, fields),) = wait_for(lambda: client.xrange(inbox))
     assert list(fields) == [b"v", sample["entry"]["id"].encode()]
     assert list(judge.requests[0].questions) == ["late", "topic", "mood"]
-    assert _json.decode(Request, sample["entry"]["body"].encode()).context == "A review"
-    assert _json.decode(Response, sample["reply"].encode()).answers["late"].confidence == 0.75
-    assert _json.decode(NotJudged, sample["refusal"].encode()).cause == "bad_input"
-    assert messages.read_cards([sample["card"].encode(), b"{}", b"\xff"])[0].info.capacity == 16
+    assert serialization.decode(Request, sample["entry"]["body"].encode()).context == "A review"
+    assert (
+        serialization.decode(Response, sample["reply"].encode()).answers["late"].confidence == 0.75
+    )
+    assert serialization.decode(NotJudged, sample["refusal"].encode()).cause == "bad_input"
+    assert messages.read_workers([sample["card"].encode(), b"{}", b"\xff"])[0].info.capacity == 16
 
 
 def test_sigterm_finishes_what_is_held_and_takes_no_more(queue):
@@ -258,7 +262,7 @@ def test_sigterm_finishes_what_is_held_and_takes_no_more(queue):
     assert len(judge.requests) <= 8
 
 
-def test_what_outlasts_the_drain_is_handed_back_however_often(queue):
+def test_what_outlasts_the_drain_is_requeued_however_often(queue):
     worker, futures = holding(queue, 4, drain=0.1)
     for _ in range(4):
         worker.stop()

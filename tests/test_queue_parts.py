@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevfilter import ConfigError, RedisJudge, Request, YesNo, _json, resolve_judge
-from jevfilter.queue import messages
-from jevfilter.queue.address import parse
-from jevfilter.queue.slots import Slots
+from jevfilter import ConfigError, RedisJudge, Request, YesNo, resolve_judge
+from jevfilter.broker import messages
+from jevfilter.broker.address import parse
+from jevfilter.core import serialization
+from jevfilter.services.inference.limits import ConcurrencyLimits
 
 any_text = st.text(st.characters() | st.sampled_from("\ud83d\ude00:{}* %"))
 
@@ -79,12 +80,12 @@ def test_any_tenant_and_fingerprint_make_a_key_that_reads_back(tenant, fingerpri
 @given(any_text, any_text, st.floats(allow_nan=False, allow_infinity=False))
 def test_any_request_reads_back(text, context, bias):
     request = Request(text=text, context=context, questions={"q": YesNo(text="a", bias=bias)})
-    assert _json.decode(Request, _json.encode_request(request)) == request
+    assert serialization.decode(Request, serialization.encode_request(request)) == request
 
 
 @given(st.binary() | st.text('{}[]":,1etx').map(str.encode))
 def test_other_bytes_are_no_request(data):
-    assert _json.decode(Request, data) is None
+    assert serialization.decode(Request, data) is None
 
 
 def fill(slots, waiting):
@@ -103,7 +104,7 @@ def fill(slots, waiting):
 
 @given(st.integers(1, 100), st.sampled_from([0.05, 0.1, 0.5]), st.randoms(use_true_random=True))
 def test_with_both_lanes_full_the_judge_stays_fed_and_bulk_gets_its_share(capacity, share, rng):
-    slots, held, taken = Slots(capacity, share), [], []
+    slots, held, taken = ConcurrencyLimits(capacity, share), [], []
     while len(taken) < 3000:
         new = fill(slots, {"interactive", "bulk"})
         held += new
@@ -116,4 +117,4 @@ def test_with_both_lanes_full_the_judge_stays_fed_and_bulk_gets_its_share(capaci
 
 @given(st.integers(1, 256))
 def test_an_idle_worker_takes_no_more_of_a_burst_than_it_can_run(capacity):
-    assert len(fill(Slots(capacity, 0.1), {"interactive"})) == capacity
+    assert len(fill(ConcurrencyLimits(capacity, 0.1), {"interactive"})) == capacity

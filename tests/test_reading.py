@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from jevfilter.cli.reading import source
-from jevfilter.cli.reading.detect import read_rows
-from jevfilter.cli.reading.rows import MAX_ROW_CHARACTERS, InputError
+from jevfilter.cli.io import source
+from jevfilter.cli.io.detect import read_rows
+from jevfilter.cli.io.rows import MAX_ROW_CHARACTERS, InputError
 
 TEXTS = ['Café, "au lait"; 5 €', "two\nlines"]
 CSV = 'id,text\n1,"Café, ""au lait""; 5 €"\n2,"two\nlines"\n'

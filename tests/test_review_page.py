@@ -134,7 +134,7 @@ def test_nobody_sees_what_is_not_theirs_and_another_site_changes_nothing(service
 
 
 def test_guessing_a_password_is_slowed(service, monkeypatch):
-    monkeypatch.setattr("jevfilter.server.review._LOGINS_A_MINUTE", 2)
+    monkeypatch.setattr("jevfilter.services.server.review._LOGINS_A_MINUTE", 2)
     login, guess = f"{service.server()}/review/login", {"name": "first", "password": "guess"}
     statuses = [post(login, guess, **{"X-Jevfilter-Review": "1"})[0] for _ in range(3)]
     assert statuses == [401, 401, 429]

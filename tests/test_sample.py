@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevfilter import RelevanceFilter
-from jevfilter.cli import sample, sheets
-from jevfilter.cli.reading.rows import Row
+from jevfilter.cli.commands import sample
+from jevfilter.cli.io import sheets
+from jevfilter.cli.io.rows import Row
 from support.labelled import StatedJudge, as_csv, passages, texts
 
 

@@ -25,7 +25,7 @@ from llama_index.postprocessor.cohere_rerank import CohereRerank as LlamaCohereR
 
 from jevfilter import JevJudge, JudgeInfo, LocalJudge, NotJudged, RelevanceFilter, resolve_judge
 from jevfilter.cli.main import main
-from jevfilter.server.openai import CATEGORIES
+from jevfilter.services.server.openai import CATEGORIES
 from jevfilter.testing import ScriptedJudge
 from support.moderation import RULE, served, stated
 from support.processes import ROOT, free_port, running, wait_for
@@ -215,7 +215,7 @@ def test_a_canvas_of_26_options_is_named_as_the_limit(service, stub):
 
 
 def test_keys_name_the_tenant_and_are_limited_and_revoked(service, monkeypatch, policy_file):
-    monkeypatch.setattr("jevfilter.server.backend._REFRESH_SECONDS", 0.05)
+    monkeypatch.setattr("jevfilter.services.server.backend._REFRESH_SECONDS", 0.05)
     policy_file(f"{RULE}threshold = 0.2")
     (tenants := service.folder / "t.toml").write_text(
         'version = 1\ntenants.acme.policy = "policy.toml"'
@@ -324,7 +324,7 @@ async def test_overload_is_shed_with_429s_and_it_recovers(service, monkeypatch, 
     judge = GatedJudge()
     judge.info = JudgeInfo(fingerprint="small", capacity=1)
     if by == "age":
-        monkeypatch.setattr("jevfilter.server.limits.STANDING_SECONDS", 0)
+        monkeypatch.setattr("jevfilter.services.server.limits.STANDING_SECONDS", 0)
     url = service.server(judge, "--max-pending", 4 if by == "count" else 1000)
     async with httpx.AsyncClient(base_url=url) as client:
 

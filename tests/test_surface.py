@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from jevfilter.cli.arguments import build_parser
-from jevfilter.server.app import create_app
+from jevfilter.services.server.app import create_app
 
 PACKAGES = ("jevfilter", "jevfilter.testing", "langchain_jevfilter", "llama_index_jevfilter")
 

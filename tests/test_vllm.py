@@ -25,8 +25,8 @@ from jevfilter import (
     TorchJudge,
     VllmJudge,
     YesNo,
-    _sync,
 )
+from jevfilter._util import sync
 from jevfilter.cli.main import main
 from jevfilter.judges.canvas import session as session_module
 from jevfilter.judges.canvas.compiler import Read
@@ -96,7 +96,7 @@ def reference(tiny):
 
 def connect(server, **method):
     address = Server(server.url, api_key=None, key_variable="", retries=0)
-    engine = _sync.run(ServerEngine.connect(address, None, None))
+    engine = sync.run(ServerEngine.connect(address, None, None))
     return engine, CanvasSession(engine, Method(**method), concurrency=8)
 
 
@@ -173,7 +173,7 @@ def test_transformers_own_mask_differs_past_the_sliding_window(vllm, tiny):
 
     engine, session = connect(vllm)
     read = compiled(engine, session, NOTE, THREE)
-    rows = _sync.run(engine.run(read, Job()))
+    rows = sync.run(engine.run(read, Job()))
     served = torch.tensor([[row[token] for token in read.label_ids] for row in rows])
     model = transformers.DiffusionGemmaForBlockDiffusion.from_pretrained(tiny)
     with torch.inference_mode():
@@ -270,7 +270,7 @@ def test_a_canvas_cut_by_the_context_gets_a_200_and_is_never_a_score(vllm):
 
     # Even if the length were not checked beforehand, as after a restart with a shorter context:
     with pytest.raises((StaleError, NotJudgedError)):
-        _sync.run(engine.run(cut, Job()))
+        sync.run(engine.run(cut, Job()))
 
     text = engine.served.tokenizer.decode(cut.prompt[4 : 4 + len(filler)]) + NOTE
     request = Request(text=text, questions={"q": THREE["damaged"]})
@@ -407,7 +407,7 @@ def test_an_ordinary_model_behind_a_diffusion_url_gets_a_200_and_is_never_a_scor
     # Swapped in after the start, under the same name and fingerprint:
     other, _ = connect(chat, read="next-token")
     with pytest.raises(StaleError, match="17 positions for a read of 16"):
-        _sync.run(other.run(read, Job()))
+        sync.run(other.run(read, Job()))
 
 
 def test_the_next_token_read_matches_transformers(chat):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevfilter import Answer, Choice, NotJudged, Span, YesNo
-from jevfilter._text import fill, sentences
-from jevfilter.judges.windows import combine, cut, sentences_in
+from jevfilter.text.strings import fill, sentences
+from jevfilter.text.windows import combine, cut, sentences_in
 
 WORDS = st.lists(st.sampled_from(["one ", "two. ", "three\n", "四。", "Dr. ", "  "]), max_size=400)
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from langchain_core import decisions
 
 from jevfilter import Choice, ConfigError, Judge, JudgeInfo, Request, Score, Span
-from jevfilter._concurrency import in_order
-from jevfilter.answers import Outcome
+from jevfilter._util.concurrency import in_order
+from jevfilter.core.answers import Outcome
+from jevfilter.core.questions import Question
 from jevfilter.judges.jev_format import from_shares
-from jevfilter.judges.windows import combine, cut_by_words
-from jevfilter.questions import Question
+from jevfilter.text.windows import combine, cut_by_words
 
 _WINDOWS_AT_ONCE = 4
 

@@ -8,10 +8,11 @@ from langchain_core import decisions
 from langchain_core.runnables import ensure_config
 from pydantic import Field
 
-from jevfilter import Answer, Choice, NotJudged, NotJudgedError, Request, Score, YesNo, _sync
-from jevfilter._settings import STRICT, JudgeField
+from jevfilter import Answer, Choice, NotJudged, NotJudgedError, Request, Score, YesNo
+from jevfilter._util import sync
+from jevfilter.core.questions import Question
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.questions import Question
+from jevfilter.pipeline.components import STRICT, JudgeField
 from langchain_jevfilter._common import tenant_in
 from langchain_jevfilter._content import text_only
 
@@ -36,7 +37,7 @@ class JevFilterDecisionModel(decisions.BaseDecisionModel):
     def _classify(
         self, state: decisions.State, questions: dict[str, decisions.Question]
     ) -> decisions.ClassifierResponse:
-        return _sync.run(self._aclassify(state, questions))
+        return sync.run(self._aclassify(state, questions))
 
     async def _aclassify(
         self, state: decisions.State, questions: dict[str, decisions.Question]

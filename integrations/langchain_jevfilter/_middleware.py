@@ -23,8 +23,9 @@ from langchain_core.runnables.config import ensure_config, var_child_runnable_co
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
-from jevfilter import ConfigError, Judge, ModerationVerdict, Moderator, Policy, _sync, resolve_judge
-from jevfilter._arguments import listed
+from jevfilter import ConfigError, Judge, ModerationVerdict, Moderator, Policy, resolve_judge
+from jevfilter._util import sync
+from jevfilter.core.arguments import listed
 from langchain_jevfilter._backend import DecisionModelJudge
 from langchain_jevfilter._common import tenant_in
 from langchain_jevfilter._content import Content
@@ -89,7 +90,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: AgentState[Any], runtime: Any) -> dict[str, Any] | None:
-        return _sync.run(self.abefore_model(state, runtime))
+        return sync.run(self.abefore_model(state, runtime))
 
     @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: AgentState[Any], runtime: Any) -> dict[str, Any] | None:
@@ -115,7 +116,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     ) -> ModelResponse[Any]:
         with self._held_back(request) as quiet:
             response = handler(quiet)
-        return _sync.run(self._checked_reply(response))
+        return sync.run(self._checked_reply(response))
 
     async def awrap_model_call(
         self,
@@ -129,7 +130,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return _sync.run(self._screened(handler(self._unstreamed(request))))
+        return sync.run(self._screened(handler(self._unstreamed(request))))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]

@@ -7,9 +7,10 @@ from typing import Any, Literal, Self
 from langchain_core.runnables import RunnableConfig, RunnableSerializable, ensure_config
 from pydantic import Field, model_validator
 
-from jevfilter import JevFilterError, ModerationVerdict, Moderator, NotJudged, _sync
-from jevfilter._settings import STRICT, JudgeField, PolicyField
-from jevfilter.moderator import decide_unread
+from jevfilter import JevFilterError, ModerationVerdict, Moderator, NotJudged
+from jevfilter._util import sync
+from jevfilter.pipeline.components import STRICT, JudgeField, PolicyField
+from jevfilter.pipeline.moderator import decide_unread
 from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
 from langchain_jevfilter._content import Content
 
@@ -31,7 +32,7 @@ class ContentFlaggedError(JevFilterError):
 class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
     """Moderates a string, messages, a prompt value, a document or a dict of them.
 
-    It returns the verdict. With `stop_on` it is a guard instead: it hands its input on unchanged,
+    It returns the verdict. With `stop_on` it is a guard instead: it passes its input on unchanged,
     or raises `ContentFlaggedError`. A stream is held back until all of it has been judged.
 
         chain = prompt | JevFilterModeration(stop_on="block") | llm
@@ -63,7 +64,7 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
         return Moderator(self.judge, policy=self.policy, timeout=self.timeout)
 
     def _moderate(self, value: Any) -> Any:
-        return _sync.run(self._amoderate(value))
+        return sync.run(self._amoderate(value))
 
     async def _amoderate(self, value: Any) -> Any:
         moderator = self._moderator()

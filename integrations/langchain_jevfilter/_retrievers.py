@@ -16,8 +16,9 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, ensure_config
 from pydantic import Field, model_validator
 
-from jevfilter import FilterResult, PassageVerdict, _sync
-from jevfilter._settings import STRICT, FilterSettings
+from jevfilter import FilterResult, PassageVerdict
+from jevfilter._util import sync
+from jevfilter.pipeline.components import STRICT, FilterSettings
 from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
 from langchain_jevfilter._content import Content
 
@@ -58,7 +59,7 @@ class JevFilterRetriever(_DocumentFilter, BaseRetriever):
         retriever = JevFilterRetriever(retriever=store.as_retriever())
 
     It takes the arguments of `jevfilter.RelevanceFilter`, and `pin_key` and `on_result`.
-    `invoke` also takes `k` and `history`, and hands other arguments to the inner retriever.
+    `invoke` also takes `k` and `history`, and passes other arguments to the inner retriever.
     """
 
     model_config = STRICT
@@ -85,7 +86,7 @@ class JevFilterRetriever(_DocumentFilter, BaseRetriever):
     ) -> list[Document]:
         documents = self.retriever.invoke(query, {"callbacks": run_manager.get_child()}, **kwargs)
         limit = self.k if k is None else k
-        result = _sync.run(self._judged(documents, query, run_manager.metadata, limit, history))
+        result = sync.run(self._judged(documents, query, run_manager.metadata, limit, history))
         return self._kept(documents, result)
 
     async def _aget_relevant_documents(
@@ -112,7 +113,7 @@ class JevFilterCompressor(_DocumentFilter, BaseDocumentCompressor):
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
-        result = _sync.run(self._judged(documents, query, _run_metadata(callbacks)))
+        result = sync.run(self._judged(documents, query, _run_metadata(callbacks)))
         return self._kept(documents, result)
 
     async def acompress_documents(

@@ -18,8 +18,8 @@ from jevfilter import (
     Policy,
     PolicyError,
     RelevanceFilter,
-    _sync,
 )
+from jevfilter._util import sync
 
 
 class _Evaluator(BaseEvaluator):
@@ -42,7 +42,7 @@ class _Evaluator(BaseEvaluator):
         contexts: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> EvaluationResult:
-        return _sync.run(self.aevaluate(query, response, contexts, **kwargs))
+        return sync.run(self.aevaluate(query, response, contexts, **kwargs))
 
     async def aevaluate(
         self,

@@ -12,8 +12,9 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from llama_index_instrumentation import get_dispatcher
 from pydantic import Field
 
-from jevfilter import FilterResult, PassageVerdict, _sync
-from jevfilter._settings import STRICT, FilterSettings
+from jevfilter import FilterResult, PassageVerdict
+from jevfilter._util import sync
+from jevfilter.pipeline.components import STRICT, FilterSettings
 
 _dispatcher = get_dispatcher(__name__)
 _KEY = "jevfilter"
@@ -47,7 +48,7 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        return self._kept(nodes, _sync.run(self._judged(nodes, query_bundle, self._turns())))
+        return self._kept(nodes, sync.run(self._judged(nodes, query_bundle, self._turns())))
 
     async def _apostprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None

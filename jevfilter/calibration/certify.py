@@ -13,10 +13,10 @@ from jevfilter.calibration.bounds import Flags, Floats
 from jevfilter.calibration.scoring import Scored, Table
 from jevfilter.calibration.search import Sample
 from jevfilter.calibration.shortfall import explained
-from jevfilter.errors import ConfigError, JevFilterError
-from jevfilter.guarantees import Calibration, Guarantee, Measure, Target, log_odds
+from jevfilter.core.errors import ConfigError, JevFilterError
 from jevfilter.policy import FilterPolicy, ModerationPolicy
-from jevfilter.rules import Rule
+from jevfilter.policy.guarantees import Calibration, Guarantee, Measure, Target, log_odds
+from jevfilter.policy.rules import Rule
 
 ACTIONS = {"keep": ["keep"], "flag": ["review", "block"], "block": ["block"]}
 

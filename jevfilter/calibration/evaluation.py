@@ -13,7 +13,7 @@ from jevfilter.calibration.examples import Example
 from jevfilter.calibration.metrics import Figure, Outcomes, figure
 from jevfilter.calibration.scoring import Scored, Table
 from jevfilter.calibration.search import CONTESTED
-from jevfilter.filter import estimate_tokens
+from jevfilter.pipeline.filter import estimate_tokens
 from jevfilter.policy import FilterPolicy
 
 logger = logging.getLogger("jevfilter")

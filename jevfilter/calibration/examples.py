@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from jevfilter._text import canonical
 from jevfilter.calibration.bounds import Floats, Ints
 from jevfilter.calibration.search import CONTESTED
-from jevfilter.errors import ConfigError
-from jevfilter.guarantees import digest
+from jevfilter.core.errors import ConfigError
+from jevfilter.policy.guarantees import digest
+from jevfilter.text.strings import canonical
 
 logger = logging.getLogger("jevfilter")
 

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from jevfilter.calibration.bounds import Floats, Ints
-from jevfilter.guarantees import Calibration, Spread, log_odds
+from jevfilter.policy.guarantees import Calibration, Spread, log_odds
 
 _MAX_PIECES = 4
 _RARER_ROWS_FOR_A_PIECE = 40

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.metrics import average_precision_score, ndcg_score, roc_auc_score
 
-from jevfilter._model import Model
+from jevfilter._util.model import Model
 from jevfilter.calibration.bounds import Flags, Floats, Ints
 
 BINS = 10

@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from jevfilter._text import without_surrogates
 from jevfilter.calibration.evaluation import Evaluation
+from jevfilter.text.strings import without_surrogates
 
 FORMAT_VERSION = 1
 

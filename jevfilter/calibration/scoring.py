@@ -9,17 +9,17 @@ from functools import cached_property
 
 import numpy as np
 
-from jevfilter._concurrency import in_order
-from jevfilter._progress import counted
-from jevfilter._selection import Candidate, select
+from jevfilter._util.concurrency import in_order
+from jevfilter._util.progress import counted
 from jevfilter.calibration.bounds import Floats
 from jevfilter.calibration.examples import Columns, Example, lines_of, without
-from jevfilter.errors import ConfigError, not_judged
-from jevfilter.filter import Passage, RelevanceFilter, estimate_tokens
+from jevfilter.core.errors import ConfigError, not_judged
+from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict, result_for
 from jevfilter.judges.base import Judge
-from jevfilter.moderator import Moderator, gravest_action
+from jevfilter.pipeline.filter import Passage, RelevanceFilter, estimate_tokens
+from jevfilter.pipeline.moderator import Moderator, strictest_action
+from jevfilter.pipeline.selection import Candidate, select
 from jevfilter.policy import FilterPolicy, ModerationPolicy, Policy
-from jevfilter.verdicts import ModerationVerdict, PassageVerdict, result_for
 
 logger = logging.getLogger("jevfilter")
 
@@ -61,7 +61,7 @@ class Scored:
         rules = table.rules
         results = [{n: result_for(rules[n], raw[n]) for n in rules} for raw in self.raw]
         if isinstance(table, ModerationPolicy):
-            actions: list[str] = [gravest_action(table.rules, found)[0] for found in results]
+            actions: list[str] = [strictest_action(table.rules, found)[0] for found in results]
             names = list(rules)
         else:
             actions, names = ["drop"] * len(results), [table.ranking_rule]

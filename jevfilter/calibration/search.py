@@ -16,7 +16,7 @@ import numpy as np
 
 from jevfilter.calibration import bounds
 from jevfilter.calibration.bounds import Flags, Floats, Ints
-from jevfilter.guarantees import Measure, Target
+from jevfilter.policy.guarantees import Measure, Target
 
 CONTESTED = -1
 """The label of a row that was labelled both ways. It counts only where it would be an error."""

@@ -9,7 +9,7 @@ import numpy as np
 from jevfilter.calibration import search
 from jevfilter.calibration.examples import Example
 from jevfilter.calibration.search import Sample
-from jevfilter.guarantees import Target
+from jevfilter.policy.guarantees import Target
 
 
 def explained(

@@ -7,9 +7,8 @@ import argparse
 from pydantic import ValidationError
 
 from jevfilter import __version__
-from jevfilter._arguments import checked_timeout
-from jevfilter._problems import describe
-from jevfilter.cli import (
+from jevfilter._util.problems import describe
+from jevfilter.cli.commands import (
     admin_flags,
     doctor,
     flags,
@@ -20,12 +19,13 @@ from jevfilter.cli import (
     status,
     worker,
 )
-from jevfilter.cli.jobs import AskJob, FilterJob, Job, ModerateJob
-from jevfilter.errors import ConfigError
-from jevfilter.filter import RelevanceFilter
+from jevfilter.cli.commands.jobs import AskJob, FilterJob, Job, ModerateJob
+from jevfilter.core.arguments import checked_timeout
+from jevfilter.core.errors import ConfigError
+from jevfilter.core.questions import Choice, Question, Score, YesNo
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.moderator import Moderator
-from jevfilter.questions import Choice, Question, Score, YesNo
+from jevfilter.pipeline.filter import RelevanceFilter
+from jevfilter.pipeline.moderator import Moderator
 
 _EXIT_STATUS = (
     "Exit status: 0 when every row was judged, 2 for bad usage or an unreadable file, "

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from jevfilter.cli.arguments import build_parser
-from jevfilter.cli.status_codes import INTERRUPTED, PIPE_CLOSED, status_for
-from jevfilter.cli.writing import discard_output
-from jevfilter.errors import JevFilterError
+from jevfilter.cli.commands.status_codes import INTERRUPTED, PIPE_CLOSED, status_for
+from jevfilter.cli.io.writing import discard_output
+from jevfilter.core.errors import JevFilterError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,13 +9,13 @@ from contextlib import aclosing
 
 from pydantic import Field, ValidationError
 
-from jevfilter import _sync
-from jevfilter._concurrency import as_ready, in_order
-from jevfilter._deadlines import Deadline
-from jevfilter._model import Model, trusted
-from jevfilter.answers import Answer, NotJudged, Outcome, Response
-from jevfilter.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
-from jevfilter.questions import Question, Request
+from jevfilter._util import sync
+from jevfilter._util.concurrency import as_ready, in_order
+from jevfilter._util.deadlines import Deadline
+from jevfilter._util.model import Model, trusted
+from jevfilter.core.answers import Answer, NotJudged, Outcome, Response
+from jevfilter.core.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
+from jevfilter.core.questions import Question, Request
 
 logger = logging.getLogger("jevfilter")
 
@@ -111,15 +111,15 @@ class Judge(ABC):
 
     def ask(self, request: Request) -> Response:
         """The sync form of `aask`."""
-        return _sync.run(self.aask(request))
+        return sync.run(self.aask(request))
 
     def ask_many(self, requests: Iterable[Request]) -> list[Response]:
         """The sync form of `aask_many`."""
-        return _sync.run(self.aask_many(requests))
+        return sync.run(self.aask_many(requests))
 
     def describe(self) -> JudgeInfo:
         """The sync form of `adescribe`."""
-        return _sync.run(self.adescribe())
+        return sync.run(self.adescribe())
 
 
 def explain(error: Exception) -> NotJudged:

@@ -9,7 +9,7 @@ import logging
 from pathlib import Path
 from typing import Any, Literal
 
-from jevfilter.errors import ConfigError
+from jevfilter.core.errors import ConfigError
 
 logger = logging.getLogger("jevfilter")
 

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 
-from jevfilter._backoff import backoff
-from jevfilter._loops import PerLoop
-from jevfilter.errors import ConfigError, NotJudgedError, not_judged
-from jevfilter.judges.names import without_password
+from jevfilter._util.backoff import backoff
+from jevfilter._util.loops import PerLoop
+from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
+from jevfilter.core.names import without_password
 from jevfilter.judges.startup import StaleError
 
 if TYPE_CHECKING:

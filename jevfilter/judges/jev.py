@@ -13,19 +13,19 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from jevfilter._concurrency import in_order
-from jevfilter._loops import PerLoop
-from jevfilter._model import Model
-from jevfilter.answers import NotJudged, Outcome, Span
-from jevfilter.errors import ConfigError, NotJudgedError, not_judged, require_extra
+from jevfilter._util.concurrency import in_order
+from jevfilter._util.loops import PerLoop
+from jevfilter._util.model import Model
+from jevfilter.core.answers import NotJudged, Outcome, Span
+from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged, require_extra
+from jevfilter.core.names import check_known, join_name, split_name, validated
+from jevfilter.core.questions import Question, Request, Score, YesNo
 from jevfilter.judges import jev_format
 from jevfilter.judges.base import JudgeInfo
 from jevfilter.judges.canvas.vllm_protocol import PRIORITY
 from jevfilter.judges.http import Reply, Server
-from jevfilter.judges.names import check_known, join_name, split_name, validated
 from jevfilter.judges.startup import Session, StaleError, StartingJudge
-from jevfilter.judges.windows import combine, cut_by_words
-from jevfilter.questions import Question, Request, Score, YesNo
+from jevfilter.text.windows import combine, cut_by_words
 
 HOSTED = "https://api.typesafe.ai"
 READING_VERSION = 1
@@ -106,9 +106,9 @@ class JevJudge(StartingJudge):
 
     async def _start(self) -> Session:
         server, options = self._server, self._options
-        card = _vllm_card(await server.probe("/v1/models"), options.model)
-        asked = options.model or str(card.get("id", "jev-latest"))
-        session = _JevSession(server, options, asked, is_vllm=bool(card))
+        entry = _vllm_entry(await server.probe("/v1/models"), options.model)
+        asked = options.model or str(entry.get("id", "jev-latest"))
+        session = _JevSession(server, options, asked, is_vllm=bool(entry))
         body = session.body(_TRIAL, _TRIAL.text, [*_TRIAL.questions.values()])
         reply = await server.probe("/v1/systemone", body)
         if reply.status != 200 or not isinstance(reply.body, dict):
@@ -119,7 +119,7 @@ class JevJudge(StartingJudge):
             )
         if options.joint and not reply.body.get("joint"):
             raise ConfigError(f"{server.name} ignores `joint`, which is vLLM's. Remove it.")
-        session.settle(reply.body.get("model"), card.get("root"))
+        session.settle(reply.body.get("model"), entry.get("root"))
         return session
 
 
@@ -129,7 +129,7 @@ class _JevSession(Session):
         self._options = options
         self._model = model
         self._is_vllm = is_vllm
-        self._slots = PerLoop(functools.partial(asyncio.Semaphore, options.concurrency))
+        self._semaphore = PerLoop(functools.partial(asyncio.Semaphore, options.concurrency))
 
     def settle(self, answering: object, root: object) -> None:
         """Note which model answers: `jev-latest` moves on, and the fingerprint must follow."""
@@ -180,7 +180,7 @@ class _JevSession(Session):
 
     async def _call(self, request: Request, questions: list[Question], span: Span) -> list[Outcome]:
         state = "\n\n".join(filter(None, (request.context, request.text[span.start : span.end])))
-        async with self._slots.get():
+        async with self._semaphore.get():
             reply = await self._server.call("/v1/systemone", self.body(request, state, questions))
         if reply.status == 413 or (reply.status == 400 and _TOO_LONG.search(reply.complaint)):
             raise not_judged("too_long", "the server's context is too short. Lower window_words")
@@ -194,11 +194,11 @@ class _JevSession(Session):
         return [jev_format.outcome(q, reply.body, f"q{n}") for n, q in enumerate(questions)]
 
 
-def _vllm_card(reply: Reply, model: str | None) -> dict[str, Any]:
+def _vllm_entry(reply: Reply, model: str | None) -> dict[str, Any]:
     """The model's entry, if the server is vLLM."""
-    cards = reply.body.get("data") if isinstance(reply.body, dict) else None
-    for card in cards if isinstance(cards, list) else []:
-        is_vllm = isinstance(card, dict) and card.get("owned_by") == "vllm"
-        if is_vllm and model in (None, card.get("id")):
-            return dict(card)
+    entries = reply.body.get("data") if isinstance(reply.body, dict) else None
+    for entry in entries if isinstance(entries, list) else []:
+        is_vllm = isinstance(entry, dict) and entry.get("owned_by") == "vllm"
+        if is_vllm and model in (None, entry.get("id")):
+            return dict(entry)
     return {}

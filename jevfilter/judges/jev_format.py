@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from jevfilter._text import one_line, without_surrogates
-from jevfilter.answers import Answer, NotJudged, Outcome, strayed
-from jevfilter.questions import Choice, Question, Score, YesNo
+from jevfilter.core.answers import Answer, NotJudged, Outcome, strayed
+from jevfilter.core.questions import Choice, Question, Score, YesNo
+from jevfilter.text.strings import one_line, without_surrogates
 
 MAX_LEVELS = 10
 

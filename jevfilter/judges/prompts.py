@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jevfilter.questions import Choice, Question, YesNo
+from jevfilter.core.questions import Choice, Question, YesNo
 
 
 def spoken(label: str) -> str:

@@ -6,14 +6,14 @@ import os
 import re
 from typing import Protocol
 
-from jevfilter.errors import ConfigError
+from jevfilter.broker.address import SCHEMES
+from jevfilter.core.errors import ConfigError
 from jevfilter.judges.base import Judge
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
 from jevfilter.judges.fitted.judges import CascadeJudge, FamiliarJudge, ProbeJudge, StudentJudge
 from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
-from jevfilter.queue.address import SCHEMES
-from jevfilter.queue.judge import RedisJudge
+from jevfilter.judges.redis.judge import RedisJudge
 
 FORMS = (
     "local[:MODEL], redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL, jev[:URL], student:PATH, "

@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from jevfilter.answers import Outcome, Response
-from jevfilter.errors import JevFilterError, NotJudgedError, not_judged
+from jevfilter.core.answers import Outcome, Response
+from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
+from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge, JudgeInfo, explain
-from jevfilter.questions import Request
 
 PAUSE_SECONDS = 1.0
 """After a failed start, callers get that failure at once for this long."""
@@ -70,11 +70,11 @@ class _Start:
         result = self.future.result() if self.future.done() else None
         return result if isinstance(result, Exception) else None
 
-    async def result(self, patience: float | None) -> Session | Exception:
-        """Wait for it. While the model is known to be down, wait no longer than `patience`."""
+    async def result(self, max_wait: float | None) -> Session | Exception:
+        """Wait for it. While the model is known to be down, wait no longer than `max_wait`."""
         if not self.future.done():
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience if self.after else None):
+                async with asyncio.timeout(max_wait if self.after else None):
                     await asyncio.wrap_future(self.future)
         return self.after if self.after and not self.future.done() else self.future.result()
 
@@ -99,7 +99,7 @@ class StartingJudge(Judge):
         if self._known and not start.after and not start.future.done():
             return self._known
         try:
-            self._known = _session(await start.result(patience=0)).info
+            self._known = _session(await start.result(max_wait=0)).info
         except NotJudgedError as error:
             return JudgeInfo(fingerprint="unknown", problem=error.outcome)
         return self._known
@@ -108,7 +108,7 @@ class StartingJudge(Judge):
         failure = not_judged("unavailable", "the model keeps changing")
         for _ in range(2):
             start = self._current()
-            session = _session(await start.result(patience=PAUSE_SECONDS))
+            session = _session(await start.result(max_wait=PAUSE_SECONDS))
             try:
                 answers = await session.answer(request)
                 return Response.model_construct(

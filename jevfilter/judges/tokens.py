@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from jevfilter._text import without_surrogates
+from jevfilter.text.strings import without_surrogates
 
 Ids = tuple[int, ...]
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jevfilter.errors import ConfigError
+from jevfilter.core.errors import ConfigError
 from jevfilter.judges.fitted import readouts
-from jevfilter.judges.fitted.cards import Familiarity
 from jevfilter.judges.fitted.features import Encoder, unit
 from jevfilter.judges.fitted.files import Fitted
+from jevfilter.judges.fitted.manifests import Familiarity
 from jevfilter.training.reading import vectors_of
 
 _ROWS_AT_ONCE = 500
@@ -36,5 +36,5 @@ async def fit(encoder: Encoder, texts: Sequence[str], share: float) -> Fitted[Fa
         similarities = known[start : start + _ROWS_AT_ONCE] @ known.T
         np.fill_diagonal(similarities[:, start:], -1)
         apart += readouts.distances(similarities).tolist()
-    card = Familiarity(source=encoder.source, rows=len(known), limit=sorted(apart)[rank - 1])
-    return Fitted(card, {"texts": stored})
+    manifest = Familiarity(source=encoder.source, rows=len(known), limit=sorted(apart)[rank - 1])
+    return Fitted(manifest, {"texts": stored})

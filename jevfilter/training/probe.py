@@ -11,12 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 from jevfilter.calibration.examples import Columns, Example, without
 from jevfilter.calibration.search import CONTESTED
-from jevfilter.errors import ConfigError
-from jevfilter.judges.fitted.cards import Probe
+from jevfilter.core.errors import ConfigError
 from jevfilter.judges.fitted.features import Encoder
 from jevfilter.judges.fitted.files import Fitted
+from jevfilter.judges.fitted.manifests import Probe
 from jevfilter.policy import ModerationPolicy, Policy
-from jevfilter.rules import ModerationRule
+from jevfilter.policy.rules import ModerationRule
 from jevfilter.training import ridge
 from jevfilter.training.reading import statement_for, vectors_of
 
@@ -84,8 +84,8 @@ async def fit(model: str, policy: Policy, examples: Sequence[Example]) -> Result
         "weight": np.pad(slope * line.weight, [(0, 0), (0, 1)]).astype(np.float32),
         "bias": np.pad(slope * line.bias + shift, (0, 1)).astype(np.float32),
     }
-    card = Probe(
+    manifest = Probe(
         source=encoder.source, rows=len(kept), policy=policy.name, questions=table.questions
     )
     auroc = roc_auc_score(columns.labels, line.unseen[:, 0], sample_weight=weights)
-    return Result(Fitted(card, tensors), float(auroc))
+    return Result(Fitted(manifest, tensors), float(auroc))

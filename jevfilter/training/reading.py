@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from jevfilter._concurrency import in_order
-from jevfilter._progress import counted
-from jevfilter.errors import NotJudgedError
+from jevfilter._util.concurrency import in_order
+from jevfilter._util.progress import counted
+from jevfilter.core.errors import NotJudgedError
 from jevfilter.judges.fitted.features import Encoder, Vectors
 from jevfilter.judges.local import threads
 from jevfilter.policy import ModerationPolicy

@@ -10,23 +10,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jevfilter._concurrency import in_order
-from jevfilter._progress import counted
-from jevfilter.answers import NotJudged
+from jevfilter._util.concurrency import in_order
+from jevfilter._util.progress import counted
 from jevfilter.calibration import bounds
-from jevfilter.errors import ConfigError, not_judged
-from jevfilter.guarantees import log_odds
+from jevfilter.core.answers import NotJudged
+from jevfilter.core.errors import ConfigError, not_judged
+from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.fitted import readouts
-from jevfilter.judges.fitted.cards import EMBEDDER, Boundary, Student
 from jevfilter.judges.fitted.features import Encoder
 from jevfilter.judges.fitted.files import Fitted
+from jevfilter.judges.fitted.manifests import EMBEDDER, Boundary, Student
 from jevfilter.judges.fitted.readouts import Array
 from jevfilter.judges.local.models import DEFAULTS
 from jevfilter.policy import ModerationPolicy, Policy
-from jevfilter.questions import Request
+from jevfilter.policy.guarantees import log_odds
 from jevfilter.training import ridge
-from jevfilter.training.aligning import aligned
+from jevfilter.training.alignment import aligned
 from jevfilter.training.reading import statement_for, vectors_of
 
 logger = logging.getLogger("jevfilter")
@@ -58,7 +58,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class _Lessons:
+class _TrainingSet:
     table: ModerationPolicy
     texts: Sequence[str]
 
@@ -74,7 +74,7 @@ class _Lessons:
 
 
 @dataclass(frozen=True)
-class _Pupil:
+class _Candidate:
     encoder: Encoder
     line: ridge.Line
     boundaries: Mapping[str, Boundary]
@@ -105,39 +105,41 @@ async def distil(
     # These are the rules as they will apply to the cascade, which is another judge.
     table = policy.for_moderation().without_guarantee("a cascade")
     shuffled = random.Random(0).sample(sorted(texts), len(texts))
-    taught, fingerprint = await _taught(teacher, table, shuffled)
-    exam, lessons = (
-        _Lessons(table, taught.texts[part], taught.logits[part])
+    labelled, fingerprint = await _teacher_labels(teacher, table, shuffled)
+    held_out, training = (
+        _TrainingSet(table, labelled.texts[part], labelled.logits[part])
         for part in (slice(count), slice(count, None))
     )
 
-    pupil = await _train(model or EMBEDDER, lessons, limit)
-    if not model and pupil.expected < ENOUGH_SETTLED:
-        logger.info("The small encoder would settle %.0f%%. Trying a larger.", 100 * pupil.expected)
-        larger = await _train(DEFAULTS["statements"], lessons, limit)
-        pupil = max(pupil, larger, key=lambda one: one.expected)
+    candidate = await _train(model or EMBEDDER, training, limit)
+    if not model and candidate.expected < ENOUGH_SETTLED:
+        logger.info(
+            "The small encoder would settle %.0f%%. Trying a larger.", 100 * candidate.expected
+        )
+        larger = await _train(DEFAULTS["statements"], training, limit)
+        candidate = max(candidate, larger, key=lambda one: one.expected)
 
-    tensors = {"weight": pupil.line.weight, "bias": pupil.line.bias}
+    tensors = {"weight": candidate.line.weight, "bias": candidate.line.bias}
     tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
-    features, usable = await _features(pupil.encoder, exam.texts)
+    features, usable = await _features(candidate.encoder, held_out.texts)
     guesses = features @ tensors["weight"] + tensors["bias"]
-    doubts, differs = _compared(exam, usable, guesses, pupil.boundaries)
-    max_doubt = certified_doubt(doubts, differs, len(exam.texts), limit, confidence)
-    card = Student(
-        source=pupil.encoder.source,
-        rows=len(lessons.texts),
+    doubts, differs = _compared(held_out, usable, guesses, candidate.boundaries)
+    max_doubt = certified_doubt(doubts, differs, len(held_out.texts), limit, confidence)
+    manifest = Student(
+        source=candidate.encoder.source,
+        rows=len(training.texts),
         policy=policy.name,
         questions=table.questions,
         teacher=teacher.name,
         teacher_fingerprint=fingerprint,
-        boundaries=pupil.boundaries,
+        boundaries=candidate.boundaries,
         max_doubt=max_doubt,
         max_disagreement=limit,
         confidence=confidence,
     )
     settled = doubts <= (-1 if max_doubt is None else max_doubt)
-    found = settled.sum() / len(exam.texts), int(differs[settled].sum()), 1 - differs.mean()
-    return Result(Fitted(card, tensors), len(exam.texts), *found)
+    found = settled.sum() / len(held_out.texts), int(differs[settled].sum()), 1 - differs.mean()
+    return Result(Fitted(manifest, tensors), len(held_out.texts), *found)
 
 
 def certified_doubt(
@@ -158,9 +160,9 @@ def certified_doubt(
     return float(within.max()) if len(within) else None
 
 
-async def _taught(
+async def _teacher_labels(
     teacher: Judge, table: ModerationPolicy, texts: Sequence[str]
-) -> tuple[_Lessons, str]:
+) -> tuple[_TrainingSet, str]:
     info, fingerprints = await teacher.adescribe(), set()
     if info.problem:
         raise not_judged(info.problem.cause, info.problem.message)
@@ -189,7 +191,9 @@ async def _taught(
         raise not_judged("error", "the teacher judged too few of the texts")
     if len(fingerprints) > 1:
         raise ConfigError("the teacher's model changed during the run. Run again.")
-    return _Lessons(table, list(answered), np.array(list(answered.values()))), fingerprints.pop()
+    return _TrainingSet(
+        table, list(answered), np.array(list(answered.values()))
+    ), fingerprints.pop()
 
 
 async def _features(encoder: Encoder, texts: Sequence[str]) -> tuple[Array, Array]:
@@ -201,12 +205,12 @@ async def _features(encoder: Encoder, texts: Sequence[str]) -> tuple[Array, Arra
     return np.array([own[0] for own in found if own is not None]), usable
 
 
-async def _train(model: str, lessons: _Lessons, limit: float) -> _Pupil:
-    encoder = Encoder(model, statement_for(lessons.table))
-    features, usable = await _features(encoder, lessons.texts)
-    line = ridge.fit(features, lessons.logits[usable], np.arange(len(features)))
-    theirs, ours = lessons.odds(lessons.logits[usable]), lessons.odds(line.unseen)
-    table, boundaries = lessons.table, {}
+async def _train(model: str, training: _TrainingSet, limit: float) -> _Candidate:
+    encoder = Encoder(model, statement_for(training.table))
+    features, usable = await _features(encoder, training.texts)
+    line = ridge.fit(features, training.logits[usable], np.arange(len(features)))
+    theirs, ours = training.odds(training.logits[usable]), training.odds(line.unseen)
+    table, boundaries = training.table, {}
     slopes, shifts = np.ones(len(line.bias)), np.zeros(len(line.bias))
     for name, own in readouts.columns(table.questions):
         rule = table.rules[name]
@@ -221,16 +225,16 @@ async def _train(model: str, lessons: _Lessons, limit: float) -> _Pupil:
     line = ridge.Line(
         line.weight * slopes, line.bias * slopes + shifts, line.unseen * slopes + shifts
     )
-    doubts, differs = _compared(lessons, usable, line.unseen, boundaries)
-    most = certified_doubt(doubts, differs, len(lessons.texts), limit, 0.95)
-    expected = 0.0 if most is None else float((doubts <= most).sum() / len(lessons.texts))
-    return _Pupil(encoder, line, boundaries, expected)
+    doubts, differs = _compared(training, usable, line.unseen, boundaries)
+    most = certified_doubt(doubts, differs, len(training.texts), limit, 0.95)
+    expected = 0.0 if most is None else float((doubts <= most).sum() / len(training.texts))
+    return _Candidate(encoder, line, boundaries, expected)
 
 
 def _compared(
-    lessons: _Lessons, usable: Array, guesses: Array, boundaries: Mapping[str, Boundary]
+    training: _TrainingSet, usable: Array, guesses: Array, boundaries: Mapping[str, Boundary]
 ) -> tuple[Array, Array]:
     """For each usable text, the student's doubt, and whether its action is not the teacher's."""
-    ours, theirs = lessons.odds(guesses), lessons.odds(lessons.logits[usable])
+    ours, theirs = training.odds(guesses), training.odds(training.logits[usable])
     differs = readouts.actions(ours, boundaries) != readouts.actions(theirs, boundaries)
     return readouts.doubts(ours, boundaries), differs

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import redis
 
-from jevfilter.moderation.audit import Audit
-from jevfilter.moderation.database import Database
-from jevfilter.moderation.outbox import Outbox
+from jevfilter.services.moderation.audit import Audit
+from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.outbox import Outbox
 from support.moderation import RULE
 from support.processes import running, wait_for
 from support.redis_server import RedisServer

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jevfilter import Request, resolve_judge
 from jevfilter.cli.main import main
-from support import patience
+from support import timeouts
 
 
 async def after_a_cancellation(judge, request):
@@ -31,5 +31,5 @@ def ask_all(name, folder):
 
 
 if __name__ == "__main__":
-    with patience.for_real_models():
+    with timeouts.for_real_models():
         sys.exit(ask_all(sys.argv[1], Path(sys.argv[2])))

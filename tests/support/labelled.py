@@ -6,7 +6,7 @@ import random
 import re
 
 from jevfilter import JudgeInfo, NotJudged
-from jevfilter.guarantees import probability_of
+from jevfilter.policy.guarantees import probability_of
 from jevfilter.testing import ScriptedJudge
 
 

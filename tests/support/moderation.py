@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from jevfilter import ModerationClient, ModerationWorker, Policy
 from jevfilter.cli.arguments import build_parser
+from jevfilter.cli.commands.serve import backend_for
 from jevfilter.cli.main import main
-from jevfilter.cli.serve import backend_for
-from jevfilter.moderation.accounts import Accounts
-from jevfilter.moderation.database import Database
+from jevfilter.services.moderation.accounts import Accounts
+from jevfilter.services.moderation.database import Database
 from jevfilter.testing import ScriptedJudge
 from support.processes import wait_for
 from support.redis_server import RedisServer
@@ -40,7 +40,7 @@ def stated(request, name=None):
 @contextlib.contextmanager
 def served(judge, *flags):
     """Run what `jevfilter serve` would on a free port. Give its URL and its backend."""
-    from jevfilter.server.serving import listen, server_for
+    from jevfilter.services.server.serving import listen, server_for
 
     backend = backend_for(build_parser().parse_args(["serve", *map(str, flags)]), judge)
     server, listener = server_for(backend), listen("127.0.0.1", 0, may_be_public=False)

@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jevfilter import RedisJudge, Worker, _sync
-from jevfilter.queue.address import parse_queue
-from jevfilter.queue.status import statuses
+from jevfilter import RedisJudge, Worker
+from jevfilter._util import sync
+from jevfilter.broker.address import parse_queue
+from jevfilter.services.inference.status import statuses
 from support.processes import ROOT, program, running, wait_for
 from support.redis_server import RedisServer
 from support.timed_worker import TimedJudge, expected, request, timed_worker
@@ -42,7 +43,7 @@ def get(port, path):
 
 def send(judge, text, **fields):
     """Ask without waiting, and give a future."""
-    return _sync.submit(judge.aask(request(text, **fields)))
+    return sync.submit(judge.aask(request(text, **fields)))
 
 
 def outcome(future):
@@ -90,7 +91,7 @@ class Queue(contextlib.ExitStack):
         return RedisJudge(self.url, **options)
 
     def status(self, url=None, model=None):
-        return _sync.run(statuses(parse_queue(url or self.url, model)))[0]
+        return sync.run(statuses(parse_queue(url or self.url, model)))[0]
 
     def ready(self, url=None, model=None):
         return [w for w in self.status(url, model).workers if w.state == "ready"]

@@ -10,7 +10,7 @@ import math
 from aiohttp import web
 from tokenizers import Tokenizer
 
-from jevfilter._sync import BackgroundLoop
+from jevfilter._util.sync import BackgroundLoop
 from support.processes import free_port
 
 _loop = BackgroundLoop("stub-server")
@@ -25,7 +25,9 @@ class StubServer:
 
     def __init__(self, folder):
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.cards = [{"id": "stub", "root": str(folder), "max_model_len": 512, "owned_by": "vllm"}]
+        self.models = [
+            {"id": "stub", "root": str(folder), "max_model_len": 512, "owned_by": "vllm"}
+        ]
         self.canvas_length = 64
         self.template = "<bos><|turn>user\n{}<turn|>\n<|turn>model\n"
         self.build = "vllm-stub-1"
@@ -61,7 +63,7 @@ class StubServer:
             return error(401)
         if request.path == "/v1/models":
             self.starts += 1
-            return web.json_response({"data": self.cards})
+            return web.json_response({"data": self.models})
         body = await request.json()
         if request.path == "/tokenize":
             text = body.get("prompt") or self.template.format(body["messages"][0]["content"])

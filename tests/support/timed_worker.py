@@ -12,7 +12,7 @@ import sys
 import zlib
 
 from jevfilter import Answer, Judge, JudgeInfo, Request, Worker, YesNo
-from jevfilter.cli import logs
+from jevfilter.cli.io import logs
 from support.processes import ROOT, running
 
 QUESTIONS = {"q": YesNo(text="Is it?")}

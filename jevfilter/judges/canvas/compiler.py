@@ -18,11 +18,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from jevfilter.errors import ConfigError
+from jevfilter.core.errors import ConfigError
+from jevfilter.core.questions import Question
 from jevfilter.judges.canvas import wording
 from jevfilter.judges.canvas.template import Slot, Template, lone_template, numbered_template
 from jevfilter.judges.canvas.wording import Marks, Wording
-from jevfilter.questions import Question
 
 if TYPE_CHECKING:
     from jevfilter.judges.tokens import Ids, PlainTokenizer

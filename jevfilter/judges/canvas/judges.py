@@ -11,15 +11,15 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from jevfilter._model import Model
-from jevfilter.errors import ConfigError, require_extra
+from jevfilter._util.model import Model
+from jevfilter.core.errors import ConfigError, require_extra
+from jevfilter.core.names import check_known, join_name, split_name, validated
+from jevfilter.judges.canvas.baselines import ClassifierSession, LikelihoodSession
 from jevfilter.judges.canvas.engine import Engine
-from jevfilter.judges.canvas.rivals import ClassifierSession, LikelihoodSession
 from jevfilter.judges.canvas.session import CanvasSession, Method, Way
 from jevfilter.judges.canvas.vllm_process import MAX_DEFAULT_CONTEXT, ProcessEngine
 from jevfilter.judges.canvas.vllm_server import ServerEngine
 from jevfilter.judges.http import Server
-from jevfilter.judges.names import check_known, join_name, split_name, validated
 from jevfilter.judges.startup import StartingJudge
 
 _SESSIONS: dict[Way, type[CanvasSession]] = {

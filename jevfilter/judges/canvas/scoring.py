@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jevfilter.answers import Answer, NotJudged, Outcome, strayed
-from jevfilter.errors import NotJudgedError, not_judged
+from jevfilter.core.answers import Answer, NotJudged, Outcome, strayed
+from jevfilter.core.errors import NotJudgedError, not_judged
 from jevfilter.judges.canvas.engine import Rows
 from jevfilter.judges.canvas.template import Slot
 

@@ -12,19 +12,19 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from jevfilter._concurrency import in_order
-from jevfilter._loops import PerLoop
-from jevfilter._model import Model, Probability
-from jevfilter.answers import NotJudged, Outcome
-from jevfilter.errors import ConfigError, NotJudgedError
+from jevfilter._util.concurrency import in_order
+from jevfilter._util.loops import PerLoop
+from jevfilter._util.model import Model, Probability
+from jevfilter.core.answers import NotJudged, Outcome
+from jevfilter.core.errors import ConfigError, NotJudgedError
+from jevfilter.core.questions import Question, Request
 from jevfilter.judges.base import JudgeInfo
 from jevfilter.judges.canvas import wording
 from jevfilter.judges.canvas.compiler import LAYOUT_VERSION, WIDTH_STEP, Compiler, Sheet
 from jevfilter.judges.canvas.engine import Engine, Job, Served
 from jevfilter.judges.canvas.scoring import Draw, average, score
 from jevfilter.judges.startup import Session
-from jevfilter.judges.windows import MIN_WINDOW_TOKENS, Window, combine, cut
-from jevfilter.questions import Question, Request
+from jevfilter.text.windows import MIN_WINDOW_TOKENS, Window, combine, cut
 
 MIN_CONTEXT_LENGTH = 256
 READS_AT_ONCE = 8  # For one request, so that a long text takes turns with short ones.
@@ -82,7 +82,7 @@ class CanvasSession(Session):
         _check_fit(served, method)
         self._engine = engine
         self._method = method
-        self._slots = PerLoop(functools.partial(asyncio.Semaphore, concurrency))
+        self._semaphore = PerLoop(functools.partial(asyncio.Semaphore, concurrency))
         self.compiler = Compiler(
             served.tokenizer,
             served.frame,
@@ -155,7 +155,7 @@ class CanvasSession(Session):
 
         async def draw(index: int) -> list[Draw | NotJudged]:
             read = self.compiler.read(part.sheet, text, index)
-            async with self._slots.get():
+            async with self._semaphore.get():
                 rows = await self._engine.run(read, job)
             return [score(slot, rows) for slot in read.slots]
 

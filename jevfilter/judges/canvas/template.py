@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from jevfilter.errors import ConfigError
+from jevfilter.core.errors import ConfigError
 from jevfilter.judges.canvas.wording import Marks, answer_lines
 
 if TYPE_CHECKING:

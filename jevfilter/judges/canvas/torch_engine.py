@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import transformers
 
-from jevfilter._sync import on_fork
-from jevfilter.errors import ConfigError
+from jevfilter._util.sync import on_fork
+from jevfilter.core.errors import ConfigError
 from jevfilter.judges.canvas.compiler import Read
 from jevfilter.judges.canvas.engine import Engine, Job, Rows, Served, frame_of, tokenizer_of
 from jevfilter.judges.canvas.reference import canvas_logits

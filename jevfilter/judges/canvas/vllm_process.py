@@ -11,8 +11,8 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, Self
 
-from jevfilter._sync import BackgroundLoop, on_fork
-from jevfilter.errors import ConfigError, not_judged
+from jevfilter._util.sync import BackgroundLoop, on_fork
+from jevfilter.core.errors import ConfigError, not_judged
 from jevfilter.judges.canvas import vllm_protocol
 from jevfilter.judges.canvas.compiler import Read
 from jevfilter.judges.canvas.engine import Engine, Job, Rows, Served, frame_of, tokenizer_of

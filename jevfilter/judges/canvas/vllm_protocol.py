@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jevfilter.errors import ConfigError, not_judged
+from jevfilter.core.errors import ConfigError, not_judged
 from jevfilter.judges.canvas.compiler import Read
 from jevfilter.judges.canvas.engine import Job, Rows
 from jevfilter.judges.startup import StaleError

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from jevfilter._problems import suggestion
-from jevfilter.errors import ConfigError, not_judged
+from jevfilter._util.problems import suggestion
+from jevfilter.core.errors import ConfigError, not_judged
 from jevfilter.judges.canvas import vllm_protocol, wording
 from jevfilter.judges.canvas.compiler import WIDTH_STEP, Frame, Read
 from jevfilter.judges.canvas.engine import FRAME_TURNS, Engine, Job, Rows, Served, tokenizer_of
@@ -36,20 +36,20 @@ class ServerEngine(Engine):
 
     @classmethod
     async def connect(cls, server: Server, model: str | None, tokenizer: str | None) -> Self:
-        card = await _model_card(server, model)
-        model = card["id"]
+        entry = await _model_card(server, model)
+        model = entry["id"]
         canvas_length, vocabulary_size = await _canvas(server, model)
-        source = tokenizer or str(card.get("root") or model)
+        source = tokenizer or str(entry.get("root") or model)
         plain = await _agreed_tokenizer(server, model, source)
         frame = await _frame(server, model)
         build = await _trial_read(server, model, frame, canvas_length)
         served = Served(
             model=model,
             runtime=str(build or "vllm"),
-            identity=str(card.get("root") or model),
+            identity=str(entry.get("root") or model),
             tokenizer=plain,
             frame=frame,
-            context_length=card["max_model_len"],
+            context_length=entry["max_model_len"],
             canvas_length=canvas_length,
             vocabulary_size=vocabulary_size or len(plain),
         )
@@ -95,20 +95,20 @@ async def _model_card(server: Server, model: str | None) -> dict[str, Any]:
     reply = await server.probe("/v1/models")
     try:
         # An adapter has no length of its own, and other servers give none at all.
-        cards = {c["id"]: c for c in reply.body["data"] if type(c.get("max_model_len")) is int}
+        entries = {c["id"]: c for c in reply.body["data"] if type(c.get("max_model_len")) is int}
     except (AttributeError, LookupError, TypeError):
-        cards = {}
-    if not cards:
+        entries = {}
+    if not entries:
         raise ConfigError(
             f"{server.name} does not look like vLLM: /v1/models ({reply.status}) lists no model "
             "with a max_model_len."
         )
-    if model is None and len({str(card.get("root")) for card in cards.values()}) > 1:
-        raise ConfigError(f"{server.name} has several models. Add model= one of {list(cards)}.")
-    if model is not None and model not in cards:
-        raise ConfigError(f"{server.name} does not serve {model!r}. {suggestion(model, cards)}")
-    card: dict[str, Any] = cards[model or next(iter(cards))]
-    return card
+    if model is None and len({str(entry.get("root")) for entry in entries.values()}) > 1:
+        raise ConfigError(f"{server.name} has several models. Add model= one of {list(entries)}.")
+    if model is not None and model not in entries:
+        raise ConfigError(f"{server.name} does not serve {model!r}. {suggestion(model, entries)}")
+    entry: dict[str, Any] = entries[model or next(iter(entries))]
+    return entry
 
 
 async def _canvas(server: Server, model: str) -> tuple[int | None, int | None]:

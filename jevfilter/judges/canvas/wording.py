@@ -8,8 +8,8 @@ from __future__ import annotations
 import string
 from dataclasses import dataclass
 
-from jevfilter._text import one_line
-from jevfilter.questions import Choice, Question, Score, YesNo
+from jevfilter.core.questions import Choice, Question, Score, YesNo
+from jevfilter.text.strings import one_line
 
 Marks = tuple[str, ...]
 """What the model writes for each of a question's labels."""

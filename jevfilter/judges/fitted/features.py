@@ -10,17 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter._concurrency import in_order
-from jevfilter._sync import on_fork
-from jevfilter.answers import Span
-from jevfilter.errors import ConfigError, NotJudgedError, not_judged
+from jevfilter._util.concurrency import in_order
+from jevfilter._util.sync import on_fork
+from jevfilter.core.answers import Span
+from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.fitted.cards import Source
+from jevfilter.judges.fitted.manifests import Source
 from jevfilter.judges.local import threads
 from jevfilter.judges.local.networks import Network, load_states
 from jevfilter.judges.local.passes import check_readable
 from jevfilter.judges.tokens import Ids, PlainTokenizer
-from jevfilter.judges.windows import MIN_WINDOW_TOKENS, Window, cut
+from jevfilter.text.windows import MIN_WINDOW_TOKENS, Window, cut
 
 Vectors = NDArray[np.float32]
 

@@ -1,4 +1,4 @@
-"""Reads and writes fitted files: safetensors, with a card and a checksum in its metadata."""
+"""Reads and writes fitted files: safetensors, with a manifest and a checksum in its metadata."""
 
 from __future__ import annotations
 
@@ -14,25 +14,25 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from jevfilter.errors import ConfigError
-from jevfilter.judges.fitted.cards import FORMAT_VERSION, Card
+from jevfilter.core.errors import ConfigError
+from jevfilter.judges.fitted.manifests import FORMAT_VERSION, Manifest
 
 MAX_BYTES = 2**28
 
-C = TypeVar("C", bound=Card)
+C = TypeVar("C", bound=Manifest)
 Tensors = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Fitted(Generic[C]):
-    card: C
+    manifest: C
     tensors: Tensors
 
     def to_bytes(self) -> bytes:
-        card = self.card.model_dump_json()
+        manifest = self.manifest.model_dump_json()
         tensors = {name: np.ascontiguousarray(tensor) for name, tensor in self.tensors.items()}
         return safetensors.numpy.save(
-            tensors, {"jevfilter": card, "sha256": _digest(card, tensors)}
+            tensors, {"jevfilter": manifest, "sha256": _digest(manifest, tensors)}
         )
 
 
@@ -64,8 +64,8 @@ def load(path: Path, kind: type[C]) -> tuple[Fitted[C], str]:
         raise ConfigError(f"{path} is damaged, or is no safetensors file. {again}") from None
 
 
-def _digest(card: str, tensors: Tensors) -> str:
-    digest = hashlib.sha256(card.encode())
+def _digest(manifest: str, tensors: Tensors) -> str:
+    digest = hashlib.sha256(manifest.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode() + tensor.tobytes())
     return digest.hexdigest()

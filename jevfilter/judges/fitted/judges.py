@@ -9,20 +9,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-from jevfilter.answers import NotJudged, Outcome, Response
-from jevfilter.errors import ConfigError, require_extra
+from jevfilter.core.answers import NotJudged, Outcome, Response
+from jevfilter.core.errors import ConfigError, require_extra
+from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge, JudgeInfo
-from jevfilter.judges.fitted import cards
+from jevfilter.judges.fitted import manifests
 from jevfilter.judges.local import threads
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.judge import EXTRA
-from jevfilter.questions import Request
 
 if TYPE_CHECKING:
     from jevfilter.judges.fitted.opened import Opened, OpenedHead
 
 F = TypeVar("F")
-H = TypeVar("H", bound=cards.Head)
+H = TypeVar("H", bound=manifests.Head)
 
 
 class _FromFile(Judge, Generic[F]):
@@ -56,19 +56,19 @@ class _FromFile(Judge, Generic[F]):
 
 
 class _HeadJudge(_FromFile["OpenedHead[H]"], Generic[H]):
-    _card: type[H]
+    _manifest: type[H]
 
     def _open(self) -> OpenedHead[H]:
         from jevfilter.judges.fitted.opened import OpenedHead
 
-        return OpenedHead(self._path, self._card)
+        return OpenedHead(self._path, self._manifest)
 
     async def adescribe(self) -> JudgeInfo:
         file = await self._file()
         return JudgeInfo(
             fingerprint=f"{self._kind}-{file.digest[:16]}-{GRAPH_VERSION}",
             capacity=2 * threads.usual(),
-            details={"model": file.card.source.model, "policy": file.card.policy},
+            details={"model": file.manifest.source.model, "policy": file.manifest.policy},
         )
 
     async def prepare(self, request: Request) -> None:
@@ -79,16 +79,16 @@ class _HeadJudge(_FromFile["OpenedHead[H]"], Generic[H]):
         return file.outcomes(request, await file.encoder.read(request.text, request.context))
 
 
-class ProbeJudge(_HeadJudge[cards.Probe]):
+class ProbeJudge(_HeadJudge[manifests.Probe]):
     """A linear probe on a frozen model's features, from `jevfilter probe`."""
 
-    _kind, _card = "probe", cards.Probe
+    _kind, _manifest = "probe", manifests.Probe
 
 
-class StudentJudge(_HeadJudge[cards.Student]):
+class StudentJudge(_HeadJudge[manifests.Student]):
     """A student from `jevfilter distill`, answering alone. Any other question is an error."""
 
-    _kind, _card = "student", cards.Student
+    _kind, _manifest = "student", manifests.Student
 
 
 class _Around:
@@ -113,7 +113,7 @@ class _Around:
         return 2 * self._inner.default_timeout(request)
 
 
-class CascadeJudge(_Around, _HeadJudge[cards.Student]):
+class CascadeJudge(_Around, _HeadJudge[manifests.Student]):
     """Lets a student settle what it is sure of, and sends the rest to its teacher.
 
     Args:
@@ -121,7 +121,7 @@ class CascadeJudge(_Around, _HeadJudge[cards.Student]):
         teacher: The judge that it was trained on, or its name. Any other is an error.
     """
 
-    _kind, _card, _option = "cascade", cards.Student, "teacher"
+    _kind, _manifest, _option = "cascade", manifests.Student, "teacher"
 
     def __init__(self, path: str | os.PathLike[str], teacher: Judge | str = "local") -> None:
         super().__init__(path)
@@ -139,7 +139,7 @@ class CascadeJudge(_Around, _HeadJudge[cards.Student]):
         own, theirs = await super().adescribe(), await self._inner.adescribe()
         if not theirs.problem:
             await self._check_teacher(theirs.fingerprint)
-        details = {**own.details, "promise": (await self._file()).card.promise}
+        details = {**own.details, "promise": (await self._file()).manifest.promise}
         joined = {"fingerprint": own.fingerprint, "capacity": own.capacity + theirs.capacity}
         return theirs.model_copy(update=joined | {"details": details})
 
@@ -161,16 +161,16 @@ class CascadeJudge(_Around, _HeadJudge[cards.Student]):
         return response.answers
 
     async def _check_teacher(self, fingerprint: str) -> None:
-        card = (await self._file()).card
-        if fingerprint != card.teacher_fingerprint:
+        manifest = (await self._file()).manifest
+        if fingerprint != manifest.teacher_fingerprint:
             raise ConfigError(
-                f"{self._path} was trained on {card.teacher} ({card.teacher_fingerprint}), and "
+                f"{self._path} was trained on {manifest.teacher} ({manifest.teacher_fingerprint}), and "
                 f"this teacher is {self._inner.name} ({fingerprint}). Name that one with "
                 "?teacher=, or run `jevfilter distill` with this one."
             )
 
 
-class FamiliarJudge(_Around, _FromFile["Opened[cards.Familiarity]"]):
+class FamiliarJudge(_Around, _FromFile["Opened[manifests.Familiarity]"]):
     """Abstains on a text that is unlike those in a file, and passes any other to a judge.
 
     That judge's numbers and fingerprint are unchanged, so its calibrations still apply.
@@ -194,10 +194,10 @@ class FamiliarJudge(_Around, _FromFile["Opened[cards.Familiarity]"]):
     def name(self) -> str:
         return f"{super().name}?judge={self._inner.name}"
 
-    def _open(self) -> Opened[cards.Familiarity]:
+    def _open(self) -> Opened[manifests.Familiarity]:
         from jevfilter.judges.fitted.opened import Opened
 
-        return Opened(self._path, cards.Familiarity)
+        return Opened(self._path, manifests.Familiarity)
 
     async def adescribe(self) -> JudgeInfo:
         info, known = await self._inner.adescribe(), await self._file()
@@ -210,7 +210,7 @@ class FamiliarJudge(_Around, _FromFile["Opened[cards.Familiarity]"]):
         from jevfilter.judges.fitted.opened import distance
 
         known = await self._file()
-        if (found := await distance(known, request.text)) <= known.card.limit:
+        if (found := await distance(known, request.text)) <= known.manifest.limit:
             return await self._inner.aask(request)
-        message = f"it is unlike the known texts: {found:.3f} away, over {known.card.limit:.3f}"
+        message = f"it is unlike the known texts: {found:.3f} away, over {known.manifest.limit:.3f}"
         return dict.fromkeys(request.questions, NotJudged(cause="abstained", message=message))

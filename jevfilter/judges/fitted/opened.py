@@ -8,24 +8,24 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from jevfilter.answers import Outcome, answer_from
-from jevfilter.errors import ConfigError
+from jevfilter.core.answers import Outcome, answer_from
+from jevfilter.core.errors import ConfigError
+from jevfilter.core.questions import Question, Request
 from jevfilter.judges.fitted import files, readouts
-from jevfilter.judges.fitted.cards import Card, Familiarity, Head, Student
 from jevfilter.judges.fitted.features import Encoder, Features, unit
-from jevfilter.judges.windows import combine
-from jevfilter.questions import Question, Request
+from jevfilter.judges.fitted.manifests import Familiarity, Head, Manifest, Student
+from jevfilter.text.windows import combine
 
-C = TypeVar("C", bound=Card)
+C = TypeVar("C", bound=Manifest)
 H = TypeVar("H", bound=Head)
 
 
 class Opened(Generic[C]):
     def __init__(self, path: Path, kind: type[C]) -> None:
         fitted, self.digest = files.load(path, kind)
-        self.path, self.card = path, fitted.card
+        self.path, self.manifest = path, fitted.manifest
         self.tensors = {name: t.astype(np.float32) for name, t in fitted.tensors.items()}
-        self.encoder = Encoder.of(self.card.source)
+        self.encoder = Encoder.of(self.manifest.source)
 
 
 class OpenedHead(Opened[H]):
@@ -36,7 +36,7 @@ class OpenedHead(Opened[H]):
     def logits(self, features: Features) -> dict[str, readouts.Array]:
         """For each question, a row for each window."""
         outputs = features.vectors @ self.tensors["weight"] + self.tensors["bias"]
-        return {name: outputs[:, own] for name, own in readouts.columns(self.card.questions)}
+        return {name: outputs[:, own] for name, own in readouts.columns(self.manifest.questions)}
 
     def outcomes(self, request: Request, features: Features) -> Mapping[str, Outcome]:
         logits, outcomes = self.logits(features), {}
@@ -47,26 +47,26 @@ class OpenedHead(Opened[H]):
         return outcomes
 
     def _name_of(self, name: str, question: Question) -> str:
-        for own, known in self.card.questions.items():
+        for own, known in self.manifest.questions.items():
             if known == question:
                 return own
         raise ConfigError(
             f"{self.path} was not trained for the question {name!r} as it is worded here. It knows "
-            f"those of the policy {self.card.policy}: {', '.join(self.card.questions)}. Use that "
-            f"policy, or run `jevfilter {self.card.command}` with this one."
+            f"those of the policy {self.manifest.policy}: {', '.join(self.manifest.questions)}. Use that "
+            f"policy, or run `jevfilter {self.manifest.command}` with this one."
         )
 
 
 def is_sure(student: OpenedHead[Student], features: Features) -> bool:
-    card = student.card
-    if card.max_doubt is None:
+    manifest = student.manifest
+    if manifest.max_doubt is None:
         return False
     logits = student.logits(features)
     odds = {
-        name: readouts.odds_of(logits[name], card.questions[name], boundary.when)
-        for name, boundary in card.boundaries.items()
+        name: readouts.odds_of(logits[name], manifest.questions[name], boundary.when)
+        for name, boundary in manifest.boundaries.items()
     }
-    return bool(readouts.doubts(odds, card.boundaries)[0] <= card.max_doubt)
+    return bool(readouts.doubts(odds, manifest.boundaries)[0] <= manifest.max_doubt)
 
 
 async def distance(known: Opened[Familiarity], text: str) -> float:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter.judges.fitted.cards import Boundary
-from jevfilter.questions import Question
+from jevfilter.core.questions import Question
+from jevfilter.judges.fitted.manifests import Boundary
 
 Array = NDArray[Any]
 

@@ -12,16 +12,16 @@ from importlib.util import find_spec
 from typing import Literal, Self, cast
 from urllib.parse import parse_qsl, urlencode
 
-from jevfilter._concurrency import in_order
-from jevfilter.answers import Outcome
-from jevfilter.errors import ConfigError, MissingExtraError
+from jevfilter._util.concurrency import in_order
+from jevfilter.core.answers import Outcome
+from jevfilter.core.errors import ConfigError, MissingExtraError
+from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge, JudgeInfo
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.models import DEFAULTS, Reading, Role, assign_roles, loaded, role_of
 from jevfilter.judges.local.passes import Layout
 from jevfilter.judges.local.threads import offload, usual
-from jevfilter.questions import Request
 
 READING_VERSION = 1
 """Raise it whenever prompts, routing or windows change the numbers. It is in the fingerprint."""
@@ -100,7 +100,7 @@ class LocalJudge(Judge):
     async def adescribe(self) -> JudgeInfo:
         if self._info is None:
             # Finding named models may take a download, or hashing a folder.
-            self._info = await asyncio.to_thread(self._survey) if self._models else self._survey()
+            self._info = await asyncio.to_thread(self._inspect) if self._models else self._inspect()
         return self._info
 
     async def prepare(self, request: Request) -> None:
@@ -130,7 +130,7 @@ class LocalJudge(Judge):
     def _identity(self, role: Role) -> str:
         return self._named[role].identity if role in self._named else DEFAULTS[role]
 
-    def _survey(self) -> JudgeInfo:
+    def _inspect(self) -> JudgeInfo:
         self._named = assign_roles(self._models)
         origin = [
             *map(self._identity, DEFAULTS),

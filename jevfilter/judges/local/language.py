@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter.answers import NotJudged, Outcome, answer_from, strayed
-from jevfilter.errors import NotJudgedError
+from jevfilter.core.answers import NotJudged, Outcome, answer_from, strayed
+from jevfilter.core.errors import NotJudgedError
+from jevfilter.core.questions import Question
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
 from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader
 from jevfilter.judges.prompts import spoken, whole_label_wording
 from jevfilter.judges.tokens import Ids, PlainTokenizer
-from jevfilter.questions import Question
 
 
 class LabelTree:

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from jevfilter._sync import on_fork
-from jevfilter.errors import ConfigError, MissingExtraError
+from jevfilter._util.sync import on_fork
+from jevfilter.core.errors import ConfigError, MissingExtraError
+from jevfilter.core.questions import Choice, Question, YesNo
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.questions import Choice, Question, YesNo
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Reader

@@ -15,8 +15,8 @@ import onnxruntime
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from jevfilter._folders import cache_folder
-from jevfilter.errors import ConfigError, MissingExtraError
+from jevfilter._util.folders import cache_folder
+from jevfilter.core.errors import ConfigError, MissingExtraError
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION, family_of
 

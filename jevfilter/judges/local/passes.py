@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from jevfilter.answers import Answer, NotJudged, Outcome
-from jevfilter.errors import NotJudgedError
+from jevfilter.core.answers import Answer, NotJudged, Outcome
+from jevfilter.core.errors import NotJudgedError
+from jevfilter.core.questions import Question, Request, YesNo
 from jevfilter.judges.base import explain
-from jevfilter.judges.windows import MIN_WINDOW_TOKENS, Window, combine, cut, sentences_in
-from jevfilter.questions import Question, Request, YesNo
+from jevfilter.text.windows import MIN_WINDOW_TOKENS, Window, combine, cut, sentences_in
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Numbers, Plan, Probe, Reader

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from jevfilter.answers import Outcome, answer_from
+from jevfilter.core.answers import Outcome, answer_from
+from jevfilter.core.questions import Choice, Question, YesNo
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
 from jevfilter.judges.prompts import spoken
 from jevfilter.judges.tokens import Ids, PlainTokenizer
-from jevfilter.questions import Choice, Question, YesNo
 
 Numbers = NDArray[np.float64]
 

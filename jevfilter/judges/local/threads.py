@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from jevfilter._sync import on_fork
+from jevfilter._util.sync import on_fork
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Access to Redis, and the inference queue's wire format."""

@@ -1,0 +1,107 @@
+"""`jevfilter calibrate`: writes a policy that meets targets, and says what it promises."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from jevfilter.calibration import certify, fitting
+from jevfilter.calibration.evaluation import outcomes_of
+from jevfilter.calibration.policy_text import to_toml
+from jevfilter.calibration.scoring import Scored, Table
+from jevfilter.cli.commands import labelled
+from jevfilter.cli.commands.status_codes import FAILED, NOT_JUDGED, OK
+from jevfilter.cli.io.progress import notices
+from jevfilter.cli.io.writing import check_output, save
+from jevfilter.core.errors import ConfigError
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.policy import FilterPolicy
+from jevfilter.policy.guarantees import Measure
+
+logger = logging.getLogger("jevfilter")
+
+_CASES_TO_CROSS_FIT = 20
+
+
+def run(args: argparse.Namespace) -> int:
+    values = {m: getattr(args, m) for m in get_args(Measure) if getattr(args, m) is not None}
+    if not values:
+        raise ConfigError("give a target: --recall, --precision or --false-positive-rate.")
+    check_output(args.output, args.file)
+    judge = resolve_judge(args.judge)
+    with notices():
+        rows = labelled.read(args)
+        certify.check_certifiable(rows.table)
+        scored, _ = rows.scored(judge, args.scores)
+        _warn_if_inverted(rows.table, scored)
+        targets = certify.targets_for(rows.table, values)
+        try:
+            table = certify.certify(
+                rows.table,
+                scored,
+                targets,
+                args.confidence,
+                group=args.group_by,
+                strata=args.per_stratum,
+            )
+        except certify.ShortfallError as error:
+            logger.error("No policy was written: %s", error)
+            return FAILED
+    print(*_summary(table, scored), sep="\n")
+    if args.output:
+        policy = rows.policy.model_copy(update={rows.kind: table})
+        comment = f"{table.guarantee} Changing a rule or a limit here voids that."
+        save(args.output, to_toml(policy, comment).encode(errors="replace"))
+        print(f"\nWrote {args.output}.")
+    return NOT_JUDGED if scored.not_judged or rows.bad_rows else OK
+
+
+def _warn_if_inverted(table: Table, scored: Scored) -> None:
+    raw, labels = scored.overall(table), scored.columns.labels
+    if np.median(raw[labels == 1]) < np.median(raw[labels == 0]):
+        logger.warning("Rows labelled 0 score higher than those labelled 1. Are labels reversed?")
+
+
+def _summary(table: Table, scored: Scored) -> Iterator[str]:
+    guarantee, columns = table.guarantee, scored.columns
+    assert guarantee
+    outcomes, _ = outcomes_of(table, scored)
+    weights = np.ones(len(scored.examples)) if columns.weights is None else columns.weights
+    measures, cases = outcomes.measures(), len(set(columns.units))
+
+    def share(name: str) -> str:
+        return f"{measures[name](weights):.1%}"
+
+    yield str(guarantee)
+    yield (
+        f"That is for texts like these, of {guarantee.characters[0]:,} to "
+        f"{guarantee.characters[1]:,} characters, and the judge {guarantee.fingerprint}."
+    )
+    yield f"\nOn these {len(weights):,} rows, which make {cases:,} independent cases:"
+    acted = np.average(outcomes.acted, weights=weights)
+    if isinstance(table, FilterPolicy):
+        yield f"  threshold  {table.rules[table.ranking_rule].threshold:.4f}"
+        yield f"  kept       {share('recall_per_query')} of the relevant passages, per query"
+        yield f"  pruned     {1 - acted:.1%} of the passages, {share('tokens_saved')} of the tokens"
+    else:
+        for name, rule in table.rules.items():
+            blocks = f", block from {rule.threshold:.4f}" * (rule.action == "block")
+            yield f"  {name}: review from {rule.review_threshold:.4f}{blocks}"
+        for done, of in (("flagged", ""), ("blocked", "block_")):
+            caught, wrongly = share(f"{of}recall"), share(f"{of}false_positive_rate")
+            yield f"  {done}    {caught} of violations, {wrongly} of clean texts"
+        yield f"  to review  {1000 * measures['review_share'](weights):.0f} of every 1,000 texts"
+    if cases >= _CASES_TO_CROSS_FIT:
+        raw = scored.overall(table)
+        fitted = fitting.cross_fitted(raw, columns.truth, columns.units, columns.weights)
+        before, after = (
+            replace(outcomes, confidences=c).calibration_error(weights) for c in (raw, fitted)
+        )
+        yield f"  calibration error {after:.3f} when cross-fitted, and {before:.3f} raw"
+    if outcomes.acted.all():
+        yield "\nNo row here falls below the threshold. Lower the target, or try another judge."

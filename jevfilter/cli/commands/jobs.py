@@ -1,0 +1,209 @@
+"""What `filter`, `moderate` and `ask` do with their rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from jevfilter.cli.io.rows import InputError, Row, RowError, as_text
+from jevfilter.cli.io.writing import Result
+from jevfilter.core.answers import Answer, NotJudged, Outcome
+from jevfilter.core.questions import Question, Request, Score
+from jevfilter.core.verdicts import result_of
+from jevfilter.judges.base import Judge
+from jevfilter.pipeline.filter import Passage, RelevanceFilter, decide_passages
+from jevfilter.pipeline.moderator import Moderator, decide_unread
+from jevfilter.pipeline.selection import Candidate
+from jevfilter.policy import FilterPolicy, ModerationPolicy
+from jevfilter.text.strings import fill, placeholders
+
+MAX_ROWS_FOR_A_QUERY = 100_000
+
+Report = dict[str, Any]
+
+
+class Job(ABC):
+    judge: Judge
+    text_column: str
+
+    columns: list[str]
+    """The columns that every row needs."""
+
+    heading_column: str | None = None
+
+    def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        """Group the rows that must be decided together."""
+        return ([row] for row in rows)
+
+    async def run(self, batch: list[Row]) -> list[Result]:
+        """Report on every row of a batch, bad ones included."""
+        reports: dict[int, Report] = {}
+        inputs: dict[int, Any] = {}
+        for index, row in enumerate(batch):
+            try:
+                inputs[index] = self.read(row)
+            except RowError as error:
+                outcome = NotJudged(cause="bad_input", message=f"line {row.line}: {error}")
+                fingerprint = (await self.judge.adescribe()).fingerprint
+                raw = {"raw": row.source} if row.problem and row.source else {}
+                reports[index] = self.unjudged(outcome, fingerprint) | {"line": row.line} | raw
+        if inputs:
+            reports |= zip(inputs, await self.report(list(inputs.values())), strict=True)
+        return [Result(row, reports[index]) for index, row in enumerate(batch)]
+
+    @abstractmethod
+    def read(self, row: Row) -> Any:
+        """Take from a row what the job needs, or raise `RowError`."""
+
+    @abstractmethod
+    async def report(self, inputs: list[Any]) -> list[Report]:
+        """Judge a batch's good rows."""
+
+    @abstractmethod
+    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
+        """Report on a row that never reached the judge."""
+
+    @abstractmethod
+    def flatten(self, report: Report) -> Report:
+        """Lay a report out as CSV columns. Any report, even an empty one, gives the same keys."""
+
+
+class FilterJob(Job):
+    heading_column = "query"
+
+    def __init__(self, relevance: RelevanceFilter, text_column: str, shown: Sequence[str]) -> None:
+        self._filter = relevance
+        self._policy = relevance.policy.for_filter()
+        self._shown = shown
+        self.judge = relevance.judge
+        self.text_column = text_column
+        self.columns = ["query", text_column, *shown]
+
+    def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        if not self._policy.has_limits:
+            yield from super().batches(rows)
+            return
+        batch: list[Row] = []
+        current: object = None
+        for row in rows:
+            query: object
+            try:
+                query = self.read(row)[0]
+            except RowError:
+                query = current
+            if batch and (query != current or current is None):
+                yield batch
+                batch = []
+            if len(batch) == MAX_ROWS_FOR_A_QUERY:
+                raise InputError(f"line {row.line}: one query has over {len(batch):,} rows.")
+            batch.append(row)
+            current = query
+        if batch:
+            yield batch
+
+    def read(self, row: Row) -> tuple[tuple[str, Sequence[str]], Passage]:
+        query, text = row.text("query"), row.text(self.text_column)
+        history = row.history()
+        metadata = {column: row.get(column) or None for column in self._shown}
+        return (query, history), Passage(text=text, metadata=metadata)
+
+    async def report(self, inputs: list[Any]) -> list[Report]:
+        query, history = inputs[0][0]
+        result = await self._filter.afilter(
+            query, [p for _, p in inputs], history=history, lane="bulk"
+        )
+        return [verdict.summary() for verdict in result.verdicts]
+
+    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
+        results = {name: result_of(rule, outcome) for name, rule in self._policy.rules.items()}
+        verdicts, _ = decide_passages(self._filter.policy, [Candidate(results, fingerprint)])
+        return verdicts[0].summary()
+
+    def flatten(self, report: Report) -> Report:
+        return _flat_verdict(report, self._policy) | {"reason": report.get("reason")}
+
+
+class ModerateJob(Job):
+    def __init__(self, moderator: Moderator, text_column: str) -> None:
+        self._moderator = moderator
+        self.judge = moderator.judge
+        self.text_column = text_column
+        self.columns = [text_column, "sources"] if moderator.needs_sources else [text_column]
+
+    def read(self, row: Row) -> tuple[str, list[str] | None]:
+        text = row.text(self.text_column)
+        return text, row.texts("sources") if self._moderator.needs_sources else None
+
+    async def report(self, inputs: list[Any]) -> list[Report]:
+        return [
+            (await self._moderator.amoderate(text, sources=sources, lane="bulk")).summary()
+            for text, sources in inputs
+        ]
+
+    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
+        return decide_unread(self._moderator.policy, outcome, fingerprint).summary()
+
+    def flatten(self, report: Report) -> Report:
+        return _flat_verdict(report, self._moderator.policy.for_moderation())
+
+
+class AskJob(Job):
+    def __init__(
+        self, judge: Judge, question: Question, text_column: str, timeout: float | None
+    ) -> None:
+        self._question = question
+        self._filled = placeholders(question.text)
+        self._timeout = timeout
+        self.judge = judge
+        self.text_column = text_column
+        self.columns = list(dict.fromkeys([text_column, *self._filled]))
+
+    def read(self, row: Row) -> Request:
+        text = row.text(self.text_column)
+        wording = fill(self._question.text, {c: as_text(row.value(c)) for c in self._filled})
+        if not wording.strip():
+            raise RowError("the question is empty")
+        question = self._question.model_copy(update={"text": wording})
+        return Request(text=text, questions={"q": question}, lane="bulk", timeout=self._timeout)
+
+    async def report(self, inputs: list[Any]) -> list[Report]:
+        responses = [await self.judge.aask(request) for request in inputs]
+        return [self._report(r.answers["q"], r.fingerprint) for r in responses]
+
+    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
+        return self._report(outcome, fingerprint)
+
+    def flatten(self, report: Report) -> Report:
+        probabilities = report.get("probabilities") or {}
+        return {key: report.get(key) for key in self._keys if key != "probabilities"} | {
+            f"p_{label}": probabilities.get(label) for label in self._question.labels
+        }
+
+    @property
+    def _keys(self) -> list[str]:
+        score = ["score"] if isinstance(self._question, Score) else []
+        return ["judged", "answer", "confidence", "probabilities", *score]
+
+    def _report(self, outcome: Outcome, fingerprint: str) -> Report:
+        report: Report = dict.fromkeys(self._keys) | {"judged": outcome.judged}
+        if isinstance(outcome, Answer):
+            report["answer"] = outcome.label
+            report["confidence"] = outcome.confidence
+            if "score" in report:
+                report["score"] = outcome.score
+            report |= outcome.model_dump(mode="json", include={"probabilities", "span"})
+            report |= outcome.model_dump(include={"off_label", "disagreement"}, exclude_none=True)
+        else:
+            report |= {"cause": outcome.cause, "error": outcome.message}
+        return report | {"fingerprint": fingerprint}
+
+
+def _flat_verdict(report: Report, table: FilterPolicy | ModerationPolicy) -> Report:
+    span, confidences = report.get("span") or {}, report.get("rules") or {}
+    return (
+        {key: report.get(key) for key in ("action", "judged", "confidence", "rule")}
+        | ({"covered": report.get("guarantee", {}).get("covered")} if table.guarantee else {})
+        | {f"span_{edge}": span.get(edge) for edge in ("start", "end")}
+        | {f"p_{name}": confidences.get(name) for name in table.rules}
+    )

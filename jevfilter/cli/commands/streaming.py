@@ -1,0 +1,54 @@
+"""Streams rows through a job, in order and in constant memory."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future
+
+from jevfilter._util import sync
+from jevfilter.cli.commands.jobs import Job
+from jevfilter.cli.io.rows import Row
+from jevfilter.cli.io.writing import Result
+
+# Reading ahead of the judge's capacity keeps it busy while a slow row holds up the output.
+_READ_AHEAD = 4
+
+
+def results(job: Job, rows: Iterable[Row]) -> Generator[Result, None, None]:
+    """Yield each row's result once those before it are out, without waiting for more input."""
+    capacity = job.judge.describe().capacity
+    semaphore = asyncio.Semaphore(capacity)
+    pending: queue.Queue[Future[list[Result]] | Exception | None]
+    pending = queue.Queue(capacity * _READ_AHEAD)
+    stopped = threading.Event()
+
+    async def run(batch: list[Row]) -> list[Result]:
+        async with semaphore:
+            return [] if stopped.is_set() else await job.run(batch)
+
+    def read() -> None:
+        try:
+            for batch in job.batches(rows):
+                pending.put(sync.submit(run(batch)))
+                if stopped.is_set():
+                    return
+        except Exception as error:
+            pending.put(error)
+        else:
+            pending.put(None)
+
+    threading.Thread(target=read, name="jevfilter-reader", daemon=True).start()
+    item = None
+    try:
+        while (item := pending.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield from item.result()
+    finally:
+        stopped.set()
+        for left in [item, *(pending.get() for _ in range(pending.qsize()))]:
+            if isinstance(left, Future):
+                left.cancel()

@@ -1,0 +1,1 @@
+"""Reads rows as people save them, and writes results and logs."""

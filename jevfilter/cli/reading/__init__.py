@@ -1,1 +1,0 @@
-"""Streams rows from JSON Lines, JSON and CSV, as people really save them."""

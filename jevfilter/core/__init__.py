@@ -1,0 +1,1 @@
+"""Questions, answers, verdicts and errors: data, and no I/O."""

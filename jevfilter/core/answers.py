@@ -1,0 +1,135 @@
+"""What a judge returns: a distribution for each question, or the reason there is none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from jevfilter._util.model import Model, Probability
+from jevfilter.core.questions import Question
+
+Cause = Literal[
+    "timeout",
+    "unavailable",
+    "overloaded",
+    "too_long",
+    "bad_input",
+    "unreadable",
+    "off_label",
+    "abstained",
+    "bad_answer",
+    "error",
+]
+
+
+MIN_LABEL_MASS = 0.01
+"""With less than this on the labels, a language model was saying something else."""
+
+
+class Span(Model):
+    """A stretch of a text, in Python's string indices: `text[span.start : span.end]`."""
+
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+
+
+class Answer(Model):
+    """A distribution over a question's labels."""
+
+    judged: Literal[True] = True
+
+    probabilities: Mapping[str, Probability]
+    """Every label's probability, in the question's order."""
+
+    span: Span | None = None
+    """The part of the text that decided."""
+
+    windows: int = Field(default=1, ge=1)
+    """How many windows it took to read the text."""
+
+    off_label: Probability | None = None
+    """The share of a language model's probability that fell on none of the labels."""
+
+    draws: int = Field(default=1, ge=1)
+    """How many draws of noise were averaged."""
+
+    disagreement: Probability | None = None
+    """The most probability that moved between any two draws. `None` with only one."""
+
+    @field_validator("probabilities")
+    @classmethod
+    def _sums_to_one(cls, probabilities: Mapping[str, float]) -> Mapping[str, float]:
+        if not math.isclose(sum(probabilities.values()), 1, abs_tol=1e-4):
+            raise ValueError("the probabilities must add up to 1")
+        return probabilities
+
+    @property
+    def label(self) -> str:
+        """The likeliest label."""
+        return max(self.probabilities, key=self.probabilities.__getitem__)
+
+    @property
+    def confidence(self) -> float:
+        """The probability of the likeliest label."""
+        return self.probabilities[self.label]
+
+    @property
+    def score(self) -> float:
+        """The expected level of a scored question, counting from 0."""
+        return sum(level * p for level, p in enumerate(self.probabilities.values()))
+
+    def probability(self, *labels: str) -> float:
+        """The probability that the answer is one of these labels."""
+        return min(1.0, sum(map(self.probabilities.__getitem__, labels)))
+
+
+class NotJudged(Model):
+    """The outcome of a question that got no answer. It is never a score."""
+
+    judged: Literal[False] = False
+    cause: Cause
+
+    message: str
+    """What happened. It holds none of the user's text."""
+
+    @property
+    def retryable(self) -> bool:
+        """Whether asking again could help."""
+        return self.cause in {"timeout", "unavailable", "overloaded"}
+
+
+Outcome = Answer | NotJudged
+
+
+def strayed(label_mass: float) -> NotJudged | None:
+    """The outcome for a language model that put too little of its probability on the labels."""
+    if label_mass >= MIN_LABEL_MASS:
+        return None
+    message = f"only {label_mass:.2%} of the model's probability is on the labels"
+    return NotJudged(cause="off_label", message=message)
+
+
+def answer_from(
+    question: Question, logits: Sequence[float], off_label: float | None = None
+) -> Outcome:
+    """Take the softmax in double precision, so that near misses and near certainties survive."""
+    if not all(map(math.isfinite, logits)):
+        return NotJudged(cause="bad_answer", message="the model's output is not a number")
+    top = max(logits)
+    weights = [math.exp(logit - top) for logit in logits]
+    total = sum(weights)
+    shares = (weight / total for weight in weights)
+    probabilities = dict(zip(question.labels, shares, strict=True))
+    return Answer(probabilities=probabilities, off_label=off_label)
+
+
+class Response(Model):
+    """One outcome for each question of a request, under the same names."""
+
+    answers: Mapping[str, Annotated[Outcome, Field(union_mode="left_to_right")]]
+
+    fingerprint: str
+    """Identifies everything on the judge's side that shapes these numbers."""

@@ -1,0 +1,1 @@
+"""The judge that asks shared workers over Redis."""

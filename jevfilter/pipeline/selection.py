@@ -1,0 +1,98 @@
+"""Decides which passages stay. Pure: no model and no I/O, so a decision can be replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jevfilter.core.verdicts import Reason, RuleResult
+from jevfilter.policy import FilterPolicy
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """All that the decision needs to know of a passage."""
+
+    results: Mapping[str, RuleResult]
+    fingerprint: str
+    pinned: bool = False
+    tokens: int = 0
+    characters: int = 0
+
+    @property
+    def judged(self) -> bool:
+        return not any(result.not_judged for result in self.results.values())
+
+
+@dataclass(frozen=True)
+class Decision:
+    keep: bool
+    reason: Reason
+    rule: str
+
+
+def select(
+    policy: FilterPolicy, candidates: Sequence[Candidate]
+) -> tuple[list[Decision], list[int]]:
+    """Return a decision for each candidate, and the indices that stay, in the policy's order.
+
+    From strongest to weakest: the screen, pins, `top_k` and the budget, `min_keep`, thresholds.
+    """
+    ranking_rule = policy.ranking_rule
+    decisions = [_by_rules(policy, candidate) for candidate in candidates]
+
+    def relevance(index: int) -> float:
+        confidence = candidates[index].results[ranking_rule].confidence
+        return -1 if confidence is None else confidence
+
+    claims = sorted(
+        range(len(candidates)),
+        key=lambda i: (not candidates[i].pinned, not decisions[i].keep, -relevance(i)),
+    )
+    kept: list[int] = []
+    tokens = 0
+    for index in claims:
+        candidate, decision = candidates[index], decisions[index]
+        if policy.rules[decision.rule].action == "drop" and not decision.keep:
+            continue
+        limit = _limit_reached(policy, len(kept) + 1, tokens + candidate.tokens)
+        if candidate.pinned:
+            decision = Decision(True, "pinned", decision.rule)
+        elif decision.keep and limit:
+            decision = Decision(False, limit, decision.rule)
+        elif not decision.keep and not limit and len(kept) < policy.min_keep:
+            decision = Decision(True, "min_keep", decision.rule)
+        decisions[index] = decision
+        if decision.keep:
+            kept.append(index)
+            tokens += candidate.tokens
+    kept.sort()
+    if policy.order == "ranked":
+        kept.sort(key=relevance, reverse=True)
+    return decisions, kept
+
+
+def _by_rules(policy: FilterPolicy, candidate: Candidate) -> Decision:
+    """Apply the rules alone, screens first."""
+    unanswered = None
+    for name, rule in sorted(policy.rules.items(), key=lambda item: item[1].action != "drop"):
+        result = candidate.results[name]
+        if result.not_judged:
+            if rule.fallback(result.not_judged) == "drop":
+                return Decision(False, "not_judged", name)
+            unanswered = name
+        elif rule.action == "drop" and result.fired:
+            return Decision(False, "screened", name)
+        elif rule.action == "keep" and not result.fired:
+            return Decision(False, "below_threshold", name)
+    if unanswered:
+        return Decision(True, "not_judged", unanswered)
+    return Decision(True, "relevant", policy.ranking_rule)
+
+
+def _limit_reached(policy: FilterPolicy, count: int, tokens: int) -> Reason | None:
+    if policy.top_k is not None and count > policy.top_k:
+        return "top_k"
+    if policy.token_budget is not None and tokens > policy.token_budget:
+        return "token_budget"
+    return None

@@ -1,0 +1,106 @@
+"""Reads policy files, and the built-in policies that they include."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from jevfilter._util.problems import describe, suggestion
+from jevfilter.core.errors import PolicyError
+from jevfilter.policy.guarantees import Calibration, log_odds
+from jevfilter.policy.rules import NOT_WORDING, THRESHOLDS, Rule
+from jevfilter.policy.tables import FORMAT_VERSION, Policy
+from jevfilter.policy.toml_file import TomlFile
+
+BUILT_IN = ("relevance", "safety", "spam", "injection", "groundedness")
+
+# Each of these answers in place of `question`. Kept under a new wording, it would override it.
+_FOLLOW_THE_QUESTION = ("statements", "unless", "bias", "reranker")
+
+
+def load(source: str | os.PathLike[str]) -> Policy:
+    """Load a built-in policy or a file."""
+    if isinstance(source, str) and source in BUILT_IN:
+        return _built_in(source)
+    path = Path(source)
+    hint = "" if path.suffix else f" Nor is it built in. {suggestion(path.name, BUILT_IN)}"
+    return _parse(TomlFile.read(path, "policy", PolicyError, hint), path.stem)
+
+
+@functools.cache
+def _built_in(name: str) -> Policy:
+    """Its file has raw thresholds, which suit any judge. The default judge's map is added here."""
+    policy = _parse(TomlFile(_packaged(name), name, "policy", PolicyError), name)
+    fitted = tomllib.loads(_packaged("calibrations"))
+
+    def calibrated(rule: Rule) -> Rule:
+        own = fitted["policies"].get(name)
+        if not own or rule.wording not in own["wordings"]:
+            return rule
+        calibration = Calibration(
+            fingerprint=fitted["fingerprint"], wording=rule.wording, log_odds=own["log_odds"]
+        )
+        levels = {k: log_odds(v) for k in THRESHOLDS if (v := getattr(rule, k, None)) is not None}
+        return rule.calibrated(calibration, levels, digits=6)
+
+    tables = {
+        key: table.model_copy(update={"rules": {n: calibrated(r) for n, r in table.rules.items()}})
+        for key in ("filter", "moderation")
+        if (table := getattr(policy, key))
+    }
+    return policy.model_copy(update=tables)
+
+
+def _packaged(name: str) -> str:
+    return (resources.files(__package__) / "builtin" / f"{name}.toml").read_text("utf-8")
+
+
+def _parse(file: TomlFile, default_name: str) -> Policy:
+    table = file.table(FORMAT_VERSION)
+    for section in ("filter", "moderation"):
+        if isinstance(table.get(section), dict):
+            _include(file, section, table[section])
+    try:
+        return Policy.model_validate({"name": default_name} | table)
+    except ValidationError as error:
+        raise PolicyError(describe(error, Policy, file.where)) from None
+
+
+def _include(file: TomlFile, section: str, table: dict[str, Any]) -> None:
+    """Put the included rules into the table, beneath what the file says of them."""
+    place = (section, "include")
+    for key in table:
+        if key != "include" and "'include'" in suggestion(key, ["include"]):
+            raise file.mistake((section, key), "unknown key. Did you mean 'include'?")
+    names = table.pop("include", [])
+    rules: dict[str, Any] = {}
+    for name in names if isinstance(names, list) else [names]:
+        if name not in BUILT_IN:
+            hint = suggestion(str(name), BUILT_IN)
+            raise file.mistake(place, f"{name!r} is not a built-in policy. {hint}")
+        included = getattr(_built_in(name), section)
+        if included is None:
+            raise file.mistake(place, f"{name!r} has no [{section}] rules. Remove it here.")
+        rules |= included.rules
+    own = table.get("rules", {})
+    if not isinstance(own, dict):
+        return
+    for name, rule in own.items():
+        if isinstance(rule, dict) and name in rules:
+            stale = _FOLLOW_THE_QUESTION if "question" in rule else ()
+            base = rules[name] if rule.keys() <= NOT_WORDING else rules[name].uncalibrated()
+            rule = base.model_dump(exclude_unset=True, exclude=set(stale)) | rule
+        elif isinstance(rule, dict) and "question" not in rule and rules:
+            hint = suggestion(name, rules)
+            raise file.mistake(
+                (section, "rules", name),
+                f"a new rule needs a `question`, and no included rule has this name. {hint}",
+            )
+        rules[name] = rule
+    table["rules"] = rules

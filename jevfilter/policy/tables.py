@@ -1,0 +1,190 @@
+"""Policies: which questions to ask, and which confidence leads to which action."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Literal, Self, TypeVar
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from jevfilter._util.model import Model, derived
+from jevfilter.core.errors import ConfigError, PolicyError
+from jevfilter.core.questions import Question
+from jevfilter.policy.guarantees import Guarantee, digest
+from jevfilter.policy.rules import FilterRule, ModerationRule, Rule
+
+logger = logging.getLogger("jevfilter")
+
+FORMAT_VERSION = 1
+
+_NOT_SETTINGS: dict[str, Any] = dict.fromkeys(("guarantee", "order", "shadow"), True) | {
+    "rules": {"__all__": {"not_judged": True, "abstained": True, "calibration": {"spread"}}}
+}
+
+R = TypeVar("R", bound=Rule)
+
+
+@functools.lru_cache(256)
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
+class _Table(Model, Generic[R]):
+    guarantee: Guarantee | None = None
+    rules: Mapping[str, R]
+
+    @field_validator("rules")
+    @classmethod
+    def _check_wordings(cls, rules: Mapping[str, R], info: ValidationInfo) -> Mapping[str, R]:
+        checked = dict(rules)
+        for name, rule in rules.items():
+            if rule.calibration and rule.calibration.wording != rule.wording:
+                problem = f"the rule {name!r} was reworded after it was calibrated"
+                if info.data.get("guarantee"):
+                    raise ValueError(f"{problem}. Remove the guarantee, and calibrate again")
+                _warn_once(f"Confidences are raw, since {problem}.")
+                checked[name] = rule.uncalibrated()
+        return checked
+
+    @model_validator(mode="after")
+    def _check_guarantee(self) -> Self:
+        if self.guarantee and self.guarantee.settings != self.settings:
+            _warn_once("The policy has changed since it was calibrated, so its guarantee is void.")
+        return self
+
+    @derived
+    def settings(self) -> str:
+        """A digest of all that decides the actions on judged texts."""
+        table = self.model_dump(mode="json", exclude=_NOT_SETTINGS, exclude_defaults=True)
+        return digest([list(self.rules), table])
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether one text's action can depend on others."""
+        return False
+
+    def rules_for(self, fingerprint: str | None) -> Mapping[str, R]:
+        """The rules as they apply to a judge's answers. `None` stands for no answer at all."""
+        return self.rules if fingerprint is None else self._fitted(fingerprint)
+
+    @derived
+    def _fitted(self) -> Callable[[str], Mapping[str, R]]:
+        return functools.lru_cache(16)(
+            self.model_copy()._fit
+        )  # A copy, or this would live forever.
+
+    def _fit(self, fingerprint: str) -> Mapping[str, R]:
+        if self.guarantee and self.guarantee.fingerprint != fingerprint:
+            raise ConfigError(
+                f"the policy's guarantee is for the judge {self.guarantee.fingerprint}, and this "
+                f"is {fingerprint}. Use that one, or run `jevfilter calibrate` with this one."
+            )
+        if all(rule.suits(fingerprint) for rule in self.rules.values()):
+            return self.rules
+        _warn_once(
+            f"The policy was calibrated for another judge than {fingerprint}, so confidences are "
+            "raw. `jevfilter calibrate` fits it to this one."
+        )
+        return self.without_guarantee(fingerprint).rules
+
+    def without_guarantee(self, fingerprint: str) -> Self:
+        """The table with no promise, and only the calibrations that suit a judge."""
+        rules = {n: r if r.suits(fingerprint) else r.uncalibrated() for n, r in self.rules.items()}
+        return self.model_copy(update={"guarantee": None, "rules": rules})
+
+
+class FilterPolicy(_Table[FilterRule]):
+    """The `[filter]` table."""
+
+    top_k: int | None = Field(default=None, ge=0, strict=True)
+    """Keep at most this many passages."""
+
+    min_keep: int = Field(default=0, ge=0, strict=True)
+    """Keep the best this many, even below the threshold."""
+
+    token_budget: int | None = Field(default=None, ge=0, strict=True)
+    """Keep at most this many tokens."""
+
+    order: Literal["original", "ranked"] = "original"
+    """The retriever's order, or the most relevant first."""
+
+    shadow: bool = Field(default=False, strict=True)
+    """Mark the passages, but prune none."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not any(rule.action == "keep" for rule in self.rules.values()):
+            raise ValueError('no rule has action = "keep". Add "relevance" to `include`')
+        return self
+
+    @property
+    def has_limits(self) -> bool:
+        return self.top_k is not None or self.token_budget is not None or self.min_keep > 0
+
+    @property
+    def ranking_rule(self) -> str:
+        """The rule whose confidence is a passage's relevance: the first that keeps."""
+        return next(name for name, rule in self.rules.items() if rule.action == "keep")
+
+
+class ModerationPolicy(_Table[ModerationRule]):
+    """The `[moderation]` table."""
+
+    rules: Mapping[str, ModerationRule] = Field(min_length=1)
+
+    @derived
+    def needs_sources(self) -> bool:
+        return any(rule.about == "sources" for rule in self.rules.values())
+
+    @derived
+    def questions(self) -> Mapping[str, Question]:
+        """Those that are about the text itself."""
+        return {n: rule.to_question() for n, rule in self.rules.items() if rule.about == "text"}
+
+
+class Policy(Model):
+    """One policy file: rules for filtering passages, for moderating texts, or for both."""
+
+    version: Literal[1] = 1
+    """The version of the format."""
+
+    name: str = "custom"
+    filter: FilterPolicy | None = None
+    moderation: ModerationPolicy | None = None
+
+    @classmethod
+    def load(cls, source: Policy | str | os.PathLike[str]) -> Policy:
+        """Load a built-in policy by its name, or a TOML file by its path."""
+        if isinstance(source, Policy):
+            return source
+        from jevfilter.policy.files import load  # That module builds on this one.
+
+        return load(source)
+
+    @derived
+    def label(self) -> str:
+        """The name and a digest of the content, as verdicts record them."""
+        content = self.model_dump_json(exclude_defaults=True)
+        return f"{self.name}@{hashlib.sha256(content.encode()).hexdigest()[:12]}"
+
+    def for_filter(self) -> FilterPolicy:
+        """Return the `[filter]` table, or say that there is none."""
+        if self.filter is None:
+            raise PolicyError(
+                f"the policy {self.name!r} has no [filter] table, so it cannot filter passages. "
+                'Add one with include = ["relevance"], or use the policy "relevance".'
+            )
+        return self.filter
+
+    def for_moderation(self) -> ModerationPolicy:
+        """Return the `[moderation]` table, or say that there is none."""
+        if self.moderation is None:
+            raise PolicyError(
+                f"the policy {self.name!r} has no [moderation] table, so it cannot moderate. "
+                'Add one with include = ["safety"], or use the policy "safety".'
+            )
+        return self.moderation

@@ -1,1 +1,0 @@
-"""The Redis queue: a judge that asks, and a worker that answers."""

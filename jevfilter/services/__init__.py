@@ -1,0 +1,1 @@
+"""The long-running processes: two workers on one runtime, and the HTTP server."""

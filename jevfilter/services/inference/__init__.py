@@ -1,0 +1,1 @@
+"""The worker that serves a judge to every client of a Redis."""

@@ -1,0 +1,108 @@
+"""The worker that serves a judge to every client of a Redis."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+from jevfilter.broker.address import parse_queue
+from jevfilter.core.arguments import listed
+from jevfilter.core.errors import ConfigError, require_extra
+from jevfilter.core.names import validated
+from jevfilter.core.questions import Request
+from jevfilter.judges.base import Judge
+from jevfilter.judges.redis.judge import RedisJudge
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.policy import Policy
+from jevfilter.services.inference.settings import Settings
+from jevfilter.services.runtime.service import Loop, Service
+
+
+class Worker(Service):
+    """Answers the questions that `RedisJudge`s send, with any judge.
+
+    Args:
+        judge: A judge or its name. By default `$JEVFILTER_JUDGE`, or else `local`.
+        redis: The URL, as for `RedisJudge`. By default `$JEVFILTER_REDIS`, a queue in
+            `$JEVFILTER_JUDGE`, or else localhost.
+        model: The name that clients pick these workers by.
+        concurrency: Items at once. By default, what the judge says keeps it busy.
+        bulk_share: The share of items that bulk gets while both lanes have work.
+        queue_mb: The most that may be waiting or running in each lane.
+        quota_mb: The most of that for one tenant.
+        quotas: Other quotas, by tenant.
+        cache: The URL of another Redis for the answer cache.
+        cache_mb: The cache's size. 0 turns it off.
+        cache_seconds: The longest that an answer stays in the cache.
+        lease: Seconds of silence after which this worker counts as dead.
+        drain: Seconds to finish the items in flight when asked to stop. The rest go back.
+        warm: Policies whose models to load before taking work.
+        watch: Calibrated policies, to warn when live scores leave their distribution.
+        metrics_port: Serve `/metrics`, `/healthz` and `/readyz` on this port.
+        metrics_host: And on this address.
+    """
+
+    def __init__(
+        self,
+        judge: Judge | str | None = None,
+        redis: str | None = None,
+        *,
+        model: str | None = None,
+        concurrency: int | None = None,
+        bulk_share: float = 0.1,
+        queue_mb: float = 128,
+        quota_mb: float = 32,
+        quotas: Mapping[str, float] | None = None,
+        cache: str | None = None,
+        cache_mb: float = 64,
+        cache_seconds: float = 3600,
+        lease: float = 5,
+        drain: float = 25,
+        warm: Iterable[Policy | str | os.PathLike[str]] = (),
+        watch: Iterable[Policy | str | os.PathLike[str]] = (),
+        metrics_port: int | None = None,
+        metrics_host: str = "127.0.0.1",
+    ) -> None:
+        require_extra("The worker", "worker", "aiohttp", "hiredis", "prometheus_client", "redis")
+        address = parse_queue(redis, model)
+        self._settings = validated(
+            Settings,
+            address=address,
+            cache_address=parse_queue(cache, address.model) if cache else address,
+            concurrency=concurrency,
+            bulk_share=bulk_share,
+            queue_mb=queue_mb,
+            quota_mb=quota_mb,
+            quotas=quotas or {},
+            cache_mb=cache_mb,
+            cache_seconds=cache_seconds,
+            lease=lease,
+            drain=drain,
+            warm_up=[_request_of(Policy.load(policy)) for policy in listed(warm, "warm")],
+            watch=[Policy.load(policy) for policy in listed(watch, "watch")],
+            metrics_host=metrics_host,
+            metrics_port=metrics_port,
+        )
+        self.judge = resolve_judge(judge)
+        if isinstance(self.judge, RedisJudge):
+            raise ConfigError(
+                "a worker needs a judge that has a model, and this one is a queue. "
+                "Name another, such as local, in place of any in JEVFILTER_JUDGE."
+            )
+
+    @contextlib.asynccontextmanager
+    async def _open(self) -> AsyncIterator[Loop]:
+        from jevfilter.services.inference.loop import WorkerLoop
+        from jevfilter.services.runtime import endpoints
+
+        settings = self._settings
+        loop = WorkerLoop(self.judge, settings)
+        async with endpoints.served(loop, settings.metrics_host, settings.metrics_port):
+            yield loop
+
+
+def _request_of(policy: Policy) -> Request:
+    sections = (section for section in (policy.filter, policy.moderation) if section)
+    rules = (rule for section in sections for rule in section.rules.values())
+    return Request(text="", questions={str(n): r.to_question("a") for n, r in enumerate(rules)})

@@ -1,0 +1,218 @@
+"""An application's side of the moderation queue."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import uuid
+from collections.abc import AsyncGenerator, Iterator, Sequence
+
+from jevfilter._util import sync
+from jevfilter._util.backoff import backoff
+from jevfilter._util.loops import PerLoop
+from jevfilter.broker.address import Address, parse_queue
+from jevfilter.core.arguments import checked_timeout, listed
+from jevfilter.core.errors import (
+    ConfigError,
+    NotJudgedError,
+    RejectedError,
+    not_judged,
+    require_extra,
+)
+from jevfilter.services.moderation.items import Item, ModerationEvent, checked_tenant
+from jevfilter.services.moderation.streams import Stream, Streams
+
+_BLOCK_SECONDS = 2.0
+_RETRY_SECONDS = (0.05, 2.0)
+
+_Fields = dict[str, str]
+
+
+class ModerationClient:
+    """Submits one tenant's items, and waits for or follows their verdicts.
+
+    It uses only that tenant's keys, and connects on first use.
+
+    Args:
+        redis: The URL of the streams. By default as for `Worker`.
+        tenant: Whose streams.
+    """
+
+    def __init__(self, redis: str | None = None, *, tenant: str = "default") -> None:
+        require_extra("The moderation client", "redis", "hiredis", "redis")
+        self._address = parse_queue(redis, None)
+        self.tenant = checked_tenant(tenant)
+
+    def __repr__(self) -> str:
+        return f"<moderation client of {self.tenant} on {self._address.name()}>"
+
+    async def asubmit(
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        context: str = "",
+        sources: Sequence[str] | None = None,
+    ) -> str:
+        """Give an item to Redis, and give its id. After any error, submit it again under that id.
+
+        Raises:
+            RejectedError: It is malformed or too large.
+            NotJudgedError: Redis is out of reach or full.
+        """
+        item = _item(text, id, context, sources)
+        await self._connection.streams.submit(self.tenant, item)
+        return item.id
+
+    async def amoderate(
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        context: str = "",
+        sources: Sequence[str] | None = None,
+        timeout: float | None = 60,
+    ) -> ModerationEvent:
+        """Submit an item, and wait for its verdict. One that has a verdict gets its latest event.
+
+        Raises:
+            RejectedError: It became a dead letter, as when its id was used for other content.
+            NotJudgedError: Redis is out of reach, or the time ran out. The item stays submitted.
+        """
+        item = _item(text, id, context, sources)
+        try:
+            async with asyncio.timeout(checked_timeout(timeout)):
+                fields = await self._connection.ask(item)
+        except TimeoutError:
+            message = f"no verdict within {timeout:g} seconds. Is a moderation worker running?"
+            raise not_judged("timeout", message) from None
+        if fields.get("notice") == "rejected":
+            raise RejectedError(fields["cause"], fields["error"])
+        return ModerationEvent._read(self.tenant, fields)
+
+    async def asubscribe(self, after: str | None = None) -> AsyncGenerator[ModerationEvent, None]:
+        """Yield every event in the output stream, and then each new one. Outages are waited out.
+
+        To go on from where you left off, pass the last event's `position` as `after`.
+        """
+        if after is not None and not all(map(str.isdecimal, after.split("-", 1))):
+            raise ConfigError("`after` must be an event's position.")
+        async for position, fields in self._connection.entries({"out": after or "0-0"}):
+            yield ModerationEvent._read(self.tenant, fields, position)
+
+    def submit(
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        context: str = "",
+        sources: Sequence[str] | None = None,
+    ) -> str:
+        """The sync form of `asubmit`."""
+        return sync.run(self.asubmit(text, id=id, context=context, sources=sources))
+
+    def moderate(
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        context: str = "",
+        sources: Sequence[str] | None = None,
+        timeout: float | None = 60,
+    ) -> ModerationEvent:
+        """The sync form of `amoderate`."""
+        return sync.run(
+            self.amoderate(text, id=id, context=context, sources=sources, timeout=timeout)
+        )
+
+    def subscribe(self, after: str | None = None) -> Iterator[ModerationEvent]:
+        """The sync form of `asubscribe`."""
+        events = self.asubscribe(after)
+        while True:
+            yield sync.run(events.__anext__())
+
+    @property
+    def _connection(self) -> _Connection:
+        return _connections(self._address, self.tenant).get()
+
+
+def _item(text: str, item_id: str | None, context: str, sources: Sequence[str] | None) -> Item:
+    item_id = uuid.uuid4().hex if item_id is None else item_id
+    item = Item(item_id, text, context, None if sources is None else listed(sources, "sources"))
+    if not all(isinstance(part, str) for part in (item_id, text, context, *(item.sources or ()))):
+        raise TypeError("`text`, `id`, `context` and each of `sources` must be a string")
+    return item
+
+
+class _Connection:
+    """One event loop's connections. One reader serves all that wait, and stops when none does."""
+
+    def __init__(self, address: Address, tenant: str) -> None:
+        self.streams = Streams(address)
+        self._tenant = tenant
+        self._waiting: dict[str, list[asyncio.Queue[_Fields | Exception]]] = {}
+        self._reader: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
+
+    async def ask(self, item: Item) -> _Fields:
+        # The answer may be read before XADD returns, so all that comes for the id is kept.
+        inbox: asyncio.Queue[_Fields | Exception] = asyncio.Queue()
+        self._waiting.setdefault(item.id, []).append(inbox)
+        try:
+            await self._listen()
+            entry = await self.streams.submit(self._tenant, item)
+            while True:
+                if isinstance(fields := await inbox.get(), Exception):
+                    raise fields
+                if fields.get("entry") == entry:
+                    return fields
+        finally:
+            self._waiting[item.id].remove(inbox)
+            if not self._waiting[item.id]:
+                del self._waiting[item.id]
+
+    async def entries(
+        self, after: dict[Stream, str], only_while_waiting: bool = False
+    ) -> AsyncGenerator[tuple[str, _Fields], None]:
+        failures = itertools.count(1)
+        while self._waiting or not only_while_waiting:
+            try:
+                found = await self.streams.read(self._tenant, after, _BLOCK_SECONDS)
+            except NotJudgedError as error:
+                if not error.outcome.retryable:
+                    raise
+                await asyncio.sleep(backoff(next(failures), *_RETRY_SECONDS))
+                continue
+            failures = itertools.count(1)
+            for entry in found:
+                yield entry
+
+    async def close(self) -> None:
+        if self._reader:
+            self._reader.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._reader
+        await self.streams.aclose()
+
+    async def _listen(self) -> None:
+        async with self._starting:
+            if not self._reader or self._reader.done():
+                streams: tuple[Stream, ...] = ("out", "notices")
+                after = {name: await self.streams.end_of(self._tenant, name) for name in streams}
+                self._reader = asyncio.create_task(self._read(after))
+
+    async def _read(self, after: dict[Stream, str]) -> None:
+        try:
+            async for _, fields in self.entries(after, only_while_waiting=True):
+                for inbox in self._waiting.get(fields.get("id", ""), ()):
+                    inbox.put_nowait(fields)
+        except (ConfigError, NotJudgedError) as error:
+            for inbox in itertools.chain.from_iterable(self._waiting.values()):
+                inbox.put_nowait(error)
+
+
+@functools.cache
+def _connections(address: Address, tenant: str) -> PerLoop[_Connection]:
+    return PerLoop(functools.partial(_Connection, address, tenant), _Connection.close)

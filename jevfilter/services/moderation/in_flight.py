@@ -1,0 +1,118 @@
+"""The entries that a worker holds, and the order in which they go on. It does no I/O."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from jevfilter.core.errors import RejectedError
+from jevfilter.services.moderation.audit import Known, Record
+from jevfilter.services.moderation.items import Item, digest_of
+from jevfilter.services.moderation.streams import Entry
+
+MAX_ENTRIES = 2048
+MAX_DELAYED = 256
+MAX_BYTES = 64 * 2**20
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    entry: Entry
+    item: Item = field(repr=False)
+    content: str = field(repr=False)
+    digest: bytes
+
+    result: Record | Known | RejectedError | None = None
+    """A new verdict, an old one, or why there will be none."""
+
+    attempts: int = 0
+    delays: int = 0
+
+    follows_outage: bool = True
+    """Its latest try may have begun in an outage, and ended just after it."""
+
+    @classmethod
+    def of(cls, entry: Entry) -> Job:
+        try:
+            item, result = entry.item(), None
+        except RejectedError as error:
+            item, result = Item(f"\0{entry.position}", ""), error
+        content = item.content
+        return cls(entry, item, content, digest_of(content), result)
+
+
+class InFlight:
+    def __init__(self) -> None:
+        self.jobs: dict[tuple[str, str], Job] = {}
+        """By tenant and position."""
+
+        self.fresh: list[Job] = []
+        """To be looked up in the database."""
+
+        self.ready: asyncio.Queue[Job] = asyncio.Queue()
+        self.done: list[Job] = []
+
+        self.stalled: Counter[str] = Counter()
+        """How many of each tenant's jobs wait for an outage to end."""
+
+        self._delayed: Counter[str] = Counter()
+        """Those, and the jobs that wait for another try."""
+
+        self._bytes = 0
+        self._by_id: dict[tuple[str, str], deque[Job] | None] = {}
+
+    @property
+    def room(self) -> int:
+        return 0 if self._bytes >= MAX_BYTES else MAX_ENTRIES - len(self.jobs)
+
+    @property
+    def is_idle(self) -> bool:
+        return len(self.jobs) <= self._delayed.total()
+
+    def has_room_for(self, tenant: str) -> bool:
+        """One tenant's failing items must not fill the worker."""
+        return not self.stalled[tenant] and self._delayed[tenant] < MAX_DELAYED
+
+    def delay(self, job: Job, seconds: float, *, is_outage: bool) -> None:
+        def count(change: int) -> None:
+            self._delayed[job.entry.tenant] += change
+            self.stalled[job.entry.tenant] += change * is_outage
+
+        def again() -> None:
+            count(-1)
+            self.ready.put_nowait(job)
+
+        count(+1)
+        asyncio.get_running_loop().call_later(seconds, again)
+
+    def holds(self, job: Job) -> bool:
+        return self.jobs.get((job.entry.tenant, job.entry.position)) is job
+
+    def add(self, entry: Entry) -> None:
+        """Entries with one id go one at a time, so the first to be submitted gets the verdict."""
+        if (entry.tenant, entry.position) in self.jobs:
+            return
+        self.jobs[entry.tenant, entry.position] = job = Job.of(entry)
+        self._bytes += len(job.content)
+        key = entry.tenant, job.item.id
+        if key in self._by_id:
+            self._by_id[key] = behind = self._by_id[key] or deque()
+            behind.append(job)
+        else:
+            self._by_id[key] = None
+            self.fresh.append(job)
+
+    def remove(self, job: Job) -> None:
+        if not self.holds(job):
+            return
+        del self.jobs[job.entry.tenant, job.entry.position]
+        self._bytes -= len(job.content)
+        key = job.entry.tenant, job.item.id
+        behind = self._by_id[key]
+        if not behind:
+            del self._by_id[key]
+        elif job in behind:
+            behind.remove(job)
+        else:
+            self.fresh.append(behind.popleft())

@@ -1,0 +1,186 @@
+"""What applications submit, and what is published to them. docs/moderation.md has the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import Field
+from pydantic_core import from_json, to_json
+
+from jevfilter._util.model import Model
+from jevfilter.core.errors import ConfigError, RejectedError
+from jevfilter.core.verdicts import ModerationVerdict
+from jevfilter.pipeline.moderator import Action, Moderator
+from jevfilter.text.strings import without_surrogates
+
+VERSION = 1
+"""Of the entries in all four streams, and of a webhook's body."""
+
+MAX_BYTES = 1_000_000
+MAX_FIELDS = 100
+MAX_ID_CHARACTERS = 200
+
+CONTEXT_CHARACTERS = 1000
+"""How much of the end of a context the judge sees. Reviewers see all of it."""
+
+Kind = Literal["verdict", "decision", "undo"]
+
+_ID = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{MAX_ID_CHARACTERS}}}")
+_TENANT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
+_READ = (b"id", b"text", b"context", b"sources")
+
+
+def is_tenant(name: str) -> bool:
+    """A colon would let one tenant's key pattern match another's streams."""
+    return bool(_TENANT.fullmatch(name))
+
+
+def checked_tenant(tenant: str) -> str:
+    if not is_tenant(tenant):
+        raise ConfigError("a tenant's name is up to 100 ASCII letters, digits and _ . @ -")
+    return tenant
+
+
+def checked_id(item_id: str) -> str:
+    if not _ID.fullmatch(item_id):
+        message = f"`id` must be 1 to {MAX_ID_CHARACTERS} characters, with no control characters"
+        raise RejectedError("malformed", message)
+    return item_id
+
+
+def too_large(size: int) -> RejectedError:
+    return RejectedError("too_large", f"it has {size:,} bytes, over the limit of {MAX_BYTES:,}")
+
+
+@dataclass(slots=True)
+class Item:
+    id: str
+    text: str = field(repr=False)
+    context: str = field(default="", repr=False)
+    sources: Sequence[str] | None = field(default=None, repr=False)
+
+    @classmethod
+    def read(cls, flat: Sequence[bytes]) -> Self:
+        """Read an entry's fields, or say what is wrong with them. Unknown ones are left aside."""
+        fields = dict(zip(flat[::2], flat[1::2], strict=True))
+        if 2 * len(fields) < len(flat):
+            raise RejectedError("malformed", "a field appears twice")
+        if fields.get(b"v", b"1") != b"1":
+            raise RejectedError("malformed", f"this worker reads only `v` {VERSION}")
+        if b"id" not in fields or b"text" not in fields:
+            raise RejectedError("malformed", f"it has no `{'text' if b'id' in fields else 'id'}`")
+        try:
+            item_id, text, context, sources = [fields.get(name, b"").decode() for name in _READ]
+        except UnicodeDecodeError as error:
+            name = next(name for name in _READ if fields.get(name) == error.object)
+            raise RejectedError("malformed", f"`{name.decode()}` is not UTF-8") from None
+        return cls(checked_id(item_id), text, context, _sources(sources) if sources else None)
+
+    def fields(self) -> list[bytes]:
+        """The entry to submit."""
+        given = {"v": str(VERSION), "id": checked_id(self.id), "text": self.text}
+        given |= {"context": self.context} if self.context else {}
+        if self.sources is not None:
+            given["sources"] = json.dumps(list(self.sources), ensure_ascii=False)
+        flat = [without_surrogates(part).encode() for pair in given.items() for part in pair]
+        if (size := sum(map(len, flat))) > MAX_BYTES:
+            raise too_large(size)
+        return flat
+
+    @property
+    def content(self) -> str:
+        """All but the id, as it is stored. JSON escapes the NUL that PostgreSQL would refuse."""
+        return to_json([self.text, self.context, self.sources]).decode()
+
+    @classmethod
+    def stored(cls, item_id: str, content: str) -> Self:
+        return cls(item_id, *json.loads(content))
+
+    async def verdict(self, moderator: Moderator, tenant: str) -> ModerationVerdict:
+        context = self.context[-CONTEXT_CHARACTERS:]
+        return await moderator.amoderate(
+            self.text, context=context, sources=self.sources, tenant=tenant, lane="bulk"
+        )
+
+
+def digest_of(content: str) -> bytes:
+    return hashlib.sha256(content.encode()).digest()
+
+
+def _sources(text: str) -> list[str]:
+    try:
+        sources = from_json(text)
+    except ValueError:
+        sources = None
+    if not isinstance(sources, list) or not all(isinstance(source, str) for source in sources):
+        raise RejectedError("malformed", "`sources` is not a JSON array of strings")
+    return sources
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+class ModerationEvent(Model):
+    """A verdict, or a reviewer's change to one. Of an item's events, the highest revision holds."""
+
+    v: Literal[1] = 1
+    tenant: str
+    id: str
+    action: Action
+
+    revision: int
+    """0 for the model's verdict. Each decision and undo adds 1."""
+
+    kind: Kind
+    at: datetime
+
+    by: str | None = None
+    """The reviewer."""
+
+    verdict: ModerationVerdict
+    """The model's, whatever the revision."""
+
+    position: str | None = Field(default=None, exclude=True)
+    """Its place in the output stream, to subscribe `after`."""
+
+    @classmethod
+    def _read(cls, tenant: str, fields: Mapping[str, str], position: str | None = None) -> Self:
+        own = {name: fields[name] for name in ("id", "action", "revision", "kind", "at")}
+        verdict = ModerationVerdict.model_validate_json(fields["verdict"])
+        rest = {"by": fields["by"] or None, "verdict": verdict, "position": position}
+        return cls.model_validate({"v": int(fields["v"]), "tenant": tenant} | own | rest)
+
+
+@dataclass(slots=True)
+class Revision:
+    """An event on its way out, with its verdict still as JSON."""
+
+    tenant: str
+    id: str
+    action: str
+
+    entry: str
+    """The input entry that led to the verdict."""
+
+    verdict: str
+    at: str = ""
+    number: int = 0
+    kind: str = "verdict"
+    by: str | None = None
+
+    def values(self) -> tuple[str, ...]:
+        """In the order of `EVENT` in lua/common.lua."""
+        number, by = str(self.number), self.by or ""
+        return self.id, self.action, number, self.kind, self.at, by, self.entry, self.verdict
+
+    def event(self) -> ModerationEvent:
+        names = ("id", "action", "revision", "kind", "at", "by", "entry", "verdict")
+        fields = dict(zip(names, self.values(), strict=True)) | {"v": str(VERSION)}
+        return ModerationEvent._read(self.tenant, fields)

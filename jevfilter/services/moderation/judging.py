@@ -1,0 +1,108 @@
+"""Gets an item its verdict, and tells an item's own failure from an outage."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import uuid
+from dataclasses import dataclass
+from typing import Literal
+
+from jevfilter.core.answers import NotJudged
+from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
+from jevfilter.core.verdicts import ModerationVerdict
+from jevfilter.judges.base import Judge, explain
+from jevfilter.pipeline.moderator import Moderator
+from jevfilter.pipeline.replay import redecided
+from jevfilter.policy import Policy
+from jevfilter.services.moderation.items import Item
+from jevfilter.services.moderation.tenants import Tenant
+
+logger = logging.getLogger("jevfilter")
+
+_ABOUT_THE_TEXT = {"too_long", "bad_input", "unreadable", "off_label", "abstained"}
+"""Asking again would not help. The policy's `not_judged` says what follows."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why there is no verdict yet.
+
+    `outage`: nothing gets an answer. `busy`: this item found the judge away or full.
+    `attempt`: it failed while the judge was answering others. `final`: it always will.
+    """
+
+    kind: Literal["outage", "busy", "attempt", "final"]
+    message: str
+
+
+class Judging:
+    def __init__(self, judge: Judge, timeout: float | None) -> None:
+        self._judge = judge
+        self._timeout = timeout
+        self._probes: dict[str, asyncio.Task[bool]] = {}
+
+    async def verdict(self, name: str, policy: Policy, item: Item) -> ModerationVerdict | Failure:
+        try:
+            verdict = await self._ask(name, policy, item)
+        except NotJudgedError as error:  # The policy says `raise`.
+            if error.outcome.cause in _ABOUT_THE_TEXT:
+                return Failure("final", error.outcome.message)
+            return await self._classify(name, policy, error.outcome)
+        except JevFilterError as error:
+            return Failure("outage", str(error))
+        except Exception as error:
+            return await self._classify(name, policy, explain(error))
+        failure = None if verdict.judged else _passing_failure(verdict)
+        return await self._classify(name, policy, failure) if failure else verdict
+
+    async def shadow(
+        self, name: str, tenant: Tenant, item: Item, live: ModerationVerdict
+    ) -> ModerationVerdict | None:
+        """What the candidate policy says. Nothing that goes wrong with it holds the item up."""
+        assert tenant.shadow
+        try:
+            known = redecided(live, tenant.policy, tenant.shadow)
+            return known or await self._ask(name, tenant.shadow, item)
+        except Exception as error:
+            reason = str(error) if isinstance(error, JevFilterError) else explain(error).message
+            logger.warning("No shadow verdict", extra={"tenant": name, "reason": reason})
+            return None
+
+    def close(self) -> None:
+        for probe in self._probes.values():
+            probe.cancel()
+
+    async def _ask(self, name: str, policy: Policy, item: Item) -> ModerationVerdict:
+        moderator = Moderator(self._judge, policy=policy, timeout=self._timeout)
+        try:
+            return await item.verdict(moderator, name)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise not_judged("error", "the judge cancelled its own work") from None
+
+    async def _classify(self, name: str, policy: Policy, failure: NotJudged) -> Failure:
+        if name not in self._probes:
+            self._probes[name] = probe = asyncio.create_task(self._is_answering(name, policy))
+            probe.add_done_callback(lambda _: self._probes.pop(name))
+        if not await asyncio.shield(self._probes[name]):
+            return Failure("outage", failure.message)
+        is_busy = failure.cause in {"unavailable", "overloaded"}
+        return Failure("busy" if is_busy else "attempt", f"{failure.cause}: {failure.message}")
+
+    async def _is_answering(self, name: str, policy: Policy) -> bool:
+        """Ask about a harmless text that no cache has seen."""
+        text = f"The order number is {uuid.uuid4().int % 10**9}."
+        try:
+            verdict = await self._ask(name, policy, Item("probe", text, sources=[text]))
+            return not (_passing_failure(verdict) or (await self._judge.adescribe()).problem)
+        except NotJudgedError as error:
+            return error.outcome.cause in _ABOUT_THE_TEXT
+        except Exception:
+            return False
+
+
+def _passing_failure(verdict: ModerationVerdict) -> NotJudged | None:
+    failures = (result.not_judged for result in verdict.rules.values())
+    return next((f for f in failures if f and f.cause not in _ABOUT_THE_TEXT), None)

@@ -1,0 +1,299 @@
+"""The moderation worker's loop. Taking, judging and result each run beside the others."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import random
+import time
+from collections import deque
+
+from jevfilter._util.backoff import backoff
+from jevfilter.broker.address import Address
+from jevfilter.core.errors import JevFilterError, RejectedError
+from jevfilter.core.serialization import encode
+from jevfilter.core.verdicts import ModerationVerdict
+from jevfilter.judges.base import Judge
+from jevfilter.services.moderation.audit import Audit, Record
+from jevfilter.services.moderation.completion import Committer
+from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.in_flight import InFlight, Job
+from jevfilter.services.moderation.items import Revision
+from jevfilter.services.moderation.judging import Failure, Judging
+from jevfilter.services.moderation.maintenance import Maintenance
+from jevfilter.services.moderation.metrics import Metrics
+from jevfilter.services.moderation.outbox import Outbox
+from jevfilter.services.moderation.relay import Relay
+from jevfilter.services.moderation.settings import Limits
+from jevfilter.services.moderation.streams import Streams
+from jevfilter.services.moderation.tenants import Tenant, Tenants
+from jevfilter.services.runtime.retry import Retry
+from jevfilter.services.runtime.service import worker_name
+
+logger = logging.getLogger("jevfilter")
+
+MAX_DEATHS = 5
+
+_BATCH = 512
+_AHEAD_SECONDS = 0.5
+"""A worker takes about this much work ahead, so a slow judge leaves the rest to other workers."""
+
+_POLL_SECONDS = (0.002, 0.05)  # A bare XADD wakes nobody, and a script cannot block.
+_SWEEP_SECONDS = 0.5
+_RETRY_SECONDS = (1.0, 60.0)
+_OUTAGE_SECONDS = (0.2, 5.0)
+
+
+class ModerationLoop:
+    def __init__(
+        self, judge: Judge, address: Address, database: Database, tenants: Tenants, limits: Limits
+    ) -> None:
+        self._name = worker_name()
+        self._judge = judge
+        self._tenants = tenants
+        self._limits = limits
+        self._streams = streams = Streams(address)
+        self._audit = audit = Audit(database)
+        self._retry = retry = Retry()
+        self._metrics = metrics = Metrics()
+        self._relay = relay = Relay(
+            Outbox(database), streams, tenants, retry, metrics, limits.lease, limits.output_hours
+        )
+        self._committer = Committer(audit, streams, relay, retry, metrics, limits.lease)
+        self._maintenance = Maintenance(audit, streams, tenants, relay, retry)
+        self._judging = Judging(judge, limits.timeout)
+        self._in_flight = InFlight()
+        self._asking: dict[asyncio.Task[None], Job | None] = {}
+        self._kept_policies: set[str] = set()
+        self._recent: deque[tuple[float, int]] = deque()
+        self._has_room, self._has_done = asyncio.Event(), asyncio.Event()
+        self._next_sweep = 0.0
+        self._stop_by = math.inf
+        self._has_started = False
+
+    @property
+    def readiness(self) -> str:
+        if self._stop_by < math.inf:
+            return "draining"
+        if self._retry.down:
+            return f"no {min(self._retry.down)}"
+        if self._in_flight.stalled.total():
+            return "no judge"
+        return "ready" if self._has_started else "starting"
+
+    async def scrape(self) -> bytes:
+        return self._metrics.render(
+            ready=self.readiness == "ready",
+            held=len(self._in_flight.jobs),
+            broken_settings=len(self._tenants.problems),
+        )
+
+    def stop(self) -> None:
+        self._stop_by = time.monotonic() + self._limits.drain * (self._stop_by == math.inf)
+        logger.info("Draining", extra={"items": len(self._in_flight.jobs)})
+
+    async def run(self) -> None:
+        maintenance = self._maintenance
+        parts = (self._take, self._end, self._renew, self._relay.to_streams)
+        chores = (maintenance.find_tenants, maintenance.reload, maintenance.expire)
+        tasks = {asyncio.create_task(part()) for part in (*parts, *chores)}
+        try:
+            while not self._is_drained():
+                running = tasks | self._asking.keys()
+                done, _ = await asyncio.wait(running, timeout=0.1, return_when="FIRST_EXCEPTION")
+                for task in done:
+                    if not task.cancelled():
+                        task.result()
+        finally:
+            self._judging.close()
+            for task in (running := tasks | self._asking.keys()):
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+            await self._leave()
+
+    def _is_drained(self) -> bool:
+        is_over = self._in_flight.is_idle or time.monotonic() >= self._stop_by
+        return self._stop_by < math.inf and is_over
+
+    async def _leave(self) -> None:
+        entries = [job.entry for job in self._in_flight.jobs.values()]
+        with contextlib.suppress(JevFilterError, TimeoutError):
+            async with asyncio.timeout(3):
+                await self._streams.renew(self._name, entries, release=True)
+                await self._relay.clear()
+        await self._streams.aclose()
+        logger.info("Stopped", extra={"requeued": len(entries)})
+
+    async def _take(self) -> None:
+        in_flight, idle_rounds, has_suspect = self._in_flight, 0, False
+        await self._maintenance.check_redis()
+        await self._scale_tasks()
+        self._has_started = True
+        logger.info("Ready", extra={"worker": self._name, "judge": self._judge.name})
+        while True:
+            self._has_room.clear()
+            count = 0 if has_suspect and not in_flight.is_idle else self._wanted()
+            if count:
+                has_suspect = await self._take_some(count)
+            if in_flight.fresh:
+                await self._admit()
+                idle_rounds = 0
+                continue
+            idle_rounds += 1
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(backoff(idle_rounds, *_POLL_SECONDS)):
+                    await self._has_room.wait()
+
+    def _wanted(self) -> int:
+        now, in_flight = time.monotonic(), self._in_flight
+        while self._recent and self._recent[0][0] < now - _AHEAD_SECONDS:
+            self._recent.popleft()
+        ahead = min(max(len(self._asking), sum(count for _, count in self._recent)), _BATCH)
+        if (
+            self._stop_by < math.inf
+            or 2 * in_flight.ready.qsize() > ahead
+            or len(in_flight.done) > ahead
+        ):
+            return 0
+        return min(ahead, in_flight.room)
+
+    async def _take_some(self, count: int) -> bool:
+        """Say whether an entry must now run with nothing beside it."""
+        in_flight, now = self._in_flight, time.monotonic()
+        names = [
+            n
+            for n in self._maintenance.served
+            if in_flight.has_room_for(n) and self._tenants.get(n)
+        ]
+        random.shuffle(names)
+        lease = self._limits.lease * (now >= self._next_sweep)
+        entries, word = await self._retry.redis(
+            lambda: self._streams.take(self._name, names, count, lease, in_flight.is_idle)
+        )
+        if lease and not word:
+            self._next_sweep = now + _SWEEP_SECONDS
+            await self._scale_tasks()
+        for entry in entries:
+            in_flight.add(entry)
+        return word == "suspect"
+
+    async def _admit(self) -> None:
+        in_flight = self._in_flight
+        jobs, in_flight.fresh = in_flight.fresh, []
+        await self._committer.look_up([job for job in jobs if not job.result])
+        for job in jobs:
+            if not job.result and job.entry.deaths >= MAX_DEATHS:
+                job.result = RejectedError("crashes", f"{MAX_DEATHS} workers died holding it")
+            if job.result:
+                self._finish(job)
+            else:
+                in_flight.ready.put_nowait(job)
+
+    async def _scale_tasks(self) -> None:
+        """Keep enough tasks asking. A shared judge's capacity grows with its workers."""
+        wanted = self._limits.concurrency
+        try:
+            wanted = wanted or min((await self._judge.adescribe()).capacity, _BATCH)
+        except Exception:
+            if not self._has_started:
+                raise
+        while len(self._asking) < (wanted or 1):
+            self._asking[asyncio.create_task(self._ask())] = None
+
+    async def _ask(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        while True:
+            self._asking[task] = None
+            self._asking[task] = job = await self._in_flight.ready.get()
+            if self._in_flight.holds(job):
+                await self._try(job)
+
+    async def _try(self, job: Job) -> None:
+        name = job.entry.tenant
+        if not (tenant := self._tenants.get(name)):
+            return self._retry_later(job, Failure("outage", "its tenant's policy cannot be read"))
+        for policy in (tenant.policy, tenant.shadow):
+            if policy and policy.label not in self._kept_policies:
+                await self._retry.database(self._audit.keep_policy, policy)
+                self._kept_policies.add(policy.label)
+        verdict = await self._judging.verdict(name, tenant.policy, job.item)
+        if isinstance(verdict, Failure):
+            return self._retry_later(job, verdict)
+        shadow = (
+            await self._judging.shadow(name, tenant, job.item, verdict) if tenant.shadow else None
+        )
+        job.result = _record(job, tenant, verdict, shadow)
+        return self._finish(job)
+
+    def _retry_later(self, job: Job, failure: Failure) -> None:
+        in_flight, name, is_outage = self._in_flight, job.entry.tenant, failure.kind == "outage"
+        job.attempts += failure.kind == "attempt" and not job.follows_outage
+        job.follows_outage = failure.kind != "attempt"
+        if failure.kind == "final" or job.attempts >= self._limits.attempts:
+            job.result = RejectedError("not_judged", failure.message)
+            return self._finish(job)
+        if not in_flight.stalled[name]:
+            event = "Waiting for the judge" if is_outage else "An item will be tried again"
+            logger.warning(event, extra={"tenant": name, "reason": failure.message})
+        self._metrics.count(["retried"])
+        job.delays += 1
+        failures = job.attempts + 1 if failure.kind == "attempt" else job.delays
+        pause = backoff(failures, *(_OUTAGE_SECONDS if is_outage else _RETRY_SECONDS))
+        return in_flight.delay(job, pause, is_outage=is_outage)
+
+    def _finish(self, job: Job) -> None:
+        self._in_flight.done.append(job)
+        self._has_done.set()
+
+    async def _end(self) -> None:
+        in_flight = self._in_flight
+        while await self._has_done.wait():
+            self._has_done.clear()
+            jobs, in_flight.done = [job for job in in_flight.done if in_flight.holds(job)], []
+            self._recent.append((time.monotonic(), len(jobs)))
+            self._has_room.set()
+            await self._committer.end(jobs)
+            for job in jobs:
+                in_flight.remove(job)
+            self._has_room.set()
+
+    async def _renew(self) -> None:
+        in_flight = self._in_flight
+        while True:
+            await asyncio.sleep(self._limits.lease / 4)
+            if jobs := dict(in_flight.jobs):
+                entries = [job.entry for job in jobs.values()]
+                lost = await self._retry.redis(lambda: self._streams.renew(self._name, entries))  # noqa: B023
+                self._drop({jobs[entry.tenant, entry.position] for entry in lost})
+
+    def _drop(self, jobs: set[Job]) -> None:
+        """They were erased, or another worker has them. Any question about them is withdrawn."""
+        for job in jobs:
+            if not job.result:
+                self._in_flight.remove(job)
+        for task, asked in list(self._asking.items()):
+            if asked in jobs:
+                task.cancel()
+                del self._asking[task]
+                self._asking[asyncio.create_task(self._ask())] = None
+
+
+def _record(
+    job: Job, tenant: Tenant, verdict: ModerationVerdict, shadow: ModerationVerdict | None
+) -> Record:
+    settings, entry, weight = tenant.settings, job.entry, None
+    if verdict.action == "review":
+        weight = 1.0
+    elif settings.store_text and random.random() < settings.sample:
+        weight = 1 / settings.sample
+    text = encode(verdict).decode()
+    return Record(
+        Revision(entry.tenant, job.item.id, verdict.action, entry.position, text),
+        job.digest,
+        job.content if settings.store_text else None,
+        encode(shadow).decode() if shadow else None,
+        weight,
+    )

@@ -1,0 +1,158 @@
+"""Each tenant's policies and settings, read again whenever their files change."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from jevfilter._util.model import Model
+from jevfilter._util.problems import describe
+from jevfilter.core.errors import ConfigError
+from jevfilter.core.names import without_password
+from jevfilter.policy import Policy
+from jevfilter.policy.files import BUILT_IN
+from jevfilter.policy.toml_file import TomlFile
+from jevfilter.services.moderation.items import checked_tenant
+from jevfilter.services.moderation.settings import Settings
+
+logger = logging.getLogger("jevfilter")
+
+FORMAT_VERSION = 1
+
+_SHORTEST_SECRET = 16
+
+
+class _File(Model):
+    version: Literal[1]
+    tenants: Mapping[str, Settings] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """Settings, with what they name."""
+
+    settings: Settings
+    policy: Policy
+    shadow: Policy | None
+    secret: bytes = field(repr=False)
+
+
+class Tenants:
+    """A broken edit leaves in force what it would have replaced. At the start, it is raised."""
+
+    def __init__(self, defaults: Settings, path: Path | None, with_webhooks: bool = True) -> None:
+        self._ignored = set() if with_webhooks else {"webhook"}
+        self._defaults = defaults
+        self._path = path
+        self._named: dict[str | None, Settings] = {None: defaults}
+        self._loaded: dict[str | None, Tenant] = {}
+        self._seen: object = None
+        self.problems: list[str] = []
+        self._read()
+        if self.problems:
+            raise ConfigError("\n".join(self.problems))
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self._named if name]
+
+    def get(self, name: str) -> Tenant | None:
+        """`None` for one whose own policy has never been readable: no other may stand in."""
+        return self._loaded.get(name if name in self._named else None)
+
+    def refresh(self) -> None:
+        if self._state() != self._seen:
+            before = self._loaded
+            self._read()
+            for problem in self.problems:
+                logger.error("Kept the old settings", extra={"problem": problem})
+            for name, tenant in self._loaded.items():
+                if tenant != before.get(name):
+                    facts = {"tenant": name or "any other", "policy": tenant.policy.label}
+                    logger.info("Reloaded", extra=facts)
+
+    def _state(self) -> object:
+        sources = {s for named in self._named.values() for s in _paths(named)}
+        return {path: _stamp(path) for path in (self._path, *sources) if path}
+
+    def _read(self) -> None:
+        problems, named, loaded = [], self._named, {}
+        self._seen = self._state()
+        try:
+            named = {None: self._defaults} | (self._listed(self._path) if self._path else {})
+        except ConfigError as error:
+            problems.append(str(error))
+        for name, settings in named.items():
+            try:
+                loaded[name] = _load(settings)
+            except ConfigError as error:
+                problems.append(f"tenant {name}: {error}" if name else str(error))
+                if old := self._loaded.get(name):
+                    loaded[name] = old
+        # In this order, a reader on another thread never gives a tenant the default policy.
+        self._named = self._named | named
+        self._loaded, self._named = loaded, named
+        self.problems = problems
+
+    def _listed(self, path: Path) -> dict[str | None, Settings]:
+        file = TomlFile.read(path, "tenants file", ConfigError)
+        try:
+            tenants = _File.model_validate(file.table(FORMAT_VERSION)).tenants
+        except ValidationError as error:
+            raise ConfigError(describe(error, _File, file.where)) from None
+        named: dict[str | None, Settings] = {}
+        for name, settings in tenants.items():
+            own = {key: getattr(settings, key) for key in settings.model_fields_set - self._ignored}
+            for key in own.keys() & {"policy", "shadow"}:
+                if own[key] and own[key] not in BUILT_IN:
+                    own[key] = path.parent / own[key]
+            named[checked_tenant(name)] = self._defaults.model_copy(update=own)
+        return named
+
+
+def _paths(settings: Settings) -> list[Path]:
+    sources = (settings.policy, settings.shadow)
+    return [Path(s) for s in sources if s and not isinstance(s, Policy) and s not in BUILT_IN]
+
+
+def _stamp(path: Path) -> object:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _load(settings: Settings) -> Tenant:
+    policy = Policy.load(settings.policy)
+    shadow = Policy.load(settings.shadow) if settings.shadow else None
+    for one in filter(None, (policy, shadow)):
+        one.for_moderation()
+    if not settings.webhook:
+        return Tenant(settings, policy, shadow, b"")
+    if not without_password(settings.webhook).startswith(("http://", "https://")):
+        raise ConfigError("a webhook's URL starts with https:// or http://.")
+    return Tenant(settings, policy, shadow, _secret(settings.webhook_secret_variable))
+
+
+def _secret(variable: str) -> bytes:
+    try:
+        secret = base64.b64decode(
+            os.environ.get(variable, "").strip().removeprefix("whsec_"), validate=True
+        )
+    except (binascii.Error, ValueError):
+        secret = b""
+    if len(secret) < _SHORTEST_SECRET:
+        raise ConfigError(
+            f"a webhook needs a secret in {variable}: at least {_SHORTEST_SECRET} random bytes in "
+            "base64, as from `openssl rand -base64 32`."
+        )
+    return secret

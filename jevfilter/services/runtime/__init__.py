@@ -1,0 +1,1 @@
+"""What both workers run on: life cycle, retries, health and metrics."""

@@ -1,0 +1,65 @@
+"""What the two kinds of worker share: running until told to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import socket
+import threading
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Protocol
+
+GC_THRESHOLD = 20_000
+"""Python's own, 700 objects, has the collector go through each batch in flight many times."""
+
+
+def worker_name() -> str:
+    return f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+
+
+class Loop(Protocol):
+    async def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+class Service(ABC):
+    _stop: Callable[[], object] | None = None
+    _is_stopping = False
+
+    @abstractmethod
+    def _open(self) -> contextlib.AbstractAsyncContextManager[Loop]: ...
+
+    async def arun(self) -> None:
+        """Serve until stopped. Outages are waited out, and a wrong set-up is raised."""
+        running = asyncio.get_running_loop()
+        async with self._open() as loop:
+            self._stop = lambda: running.call_soon_threadsafe(loop.stop)
+            if self._is_stopping:
+                loop.stop()
+            try:
+                await loop.run()
+            finally:
+                self._stop, self._is_stopping = None, False
+
+    def run(self) -> None:
+        """The sync form of `arun`. On the main thread, SIGTERM and Ctrl-C call `stop`."""
+        with contextlib.ExitStack() as handlers:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGTERM, signal.SIGINT):
+                    previous = signal.signal(number, lambda *_: self.stop())
+                    handlers.callback(signal.signal, number, previous)
+                handlers.callback(gc.set_threshold, *gc.get_threshold())
+                gc.set_threshold(GC_THRESHOLD)
+            asyncio.run(self.arun())
+
+    def stop(self) -> None:
+        """Drain, and then stop. A second call requeues at once. Any thread may call it."""
+        self._is_stopping = True
+        if stop := self._stop:
+            stop()

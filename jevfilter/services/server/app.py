@@ -1,0 +1,91 @@
+"""Puts the routes together, and runs them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from jevfilter import __version__
+from jevfilter.core.errors import JevFilterError
+from jevfilter.services.runtime.endpoints import METRICS_TYPE
+from jevfilter.services.server import cohere, jev, native, openai, review
+from jevfilter.services.server.backend import Backend
+from jevfilter.services.server.errors import ApiError, own_shape, respond
+
+_BEARER = {"key": {"type": "http", "scheme": "bearer"}}
+
+_operations = APIRouter(tags=["operations"])
+
+
+@_operations.get("/healthz", response_class=PlainTextResponse)
+async def health() -> str:
+    """Whether the process is alive."""
+    return "alive\n"
+
+
+@_operations.get("/readyz", response_class=PlainTextResponse)
+async def readiness(request: Request) -> Response:
+    """Whether the judge can answer."""
+    with contextlib.suppress(JevFilterError, TimeoutError):
+        async with asyncio.timeout(2):
+            if not (await request.app.state.backend.judge.adescribe()).problem:
+                return PlainTextResponse("ready\n")
+    return PlainTextResponse("no judge\n", 503)
+
+
+@_operations.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """For Prometheus."""
+    backend: Backend = request.app.state.backend
+    return Response(backend.metrics.render(backend.load.texts), headers=METRICS_TYPE)
+
+
+@_operations.get("/", include_in_schema=False)
+@_operations.get("/review", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse("review/")
+
+
+def create_app(backend: Backend) -> FastAPI:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        refreshing = asyncio.create_task(backend.keep_fresh())
+        yield
+        refreshing.cancel()
+
+    routers = (cohere.router, openai.router, jev.router, native.router, _operations)
+    app = FastAPIOffline(
+        title="jevfilter",
+        version=__version__,
+        redoc_url=None,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _no_such_route},
+        routes=[route for router in routers for route in router.routes],
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.backend = backend
+    for hidden in (review.router, review.page):
+        app.include_router(hidden, include_in_schema=False)
+    described = app.openapi
+
+    def with_keys() -> dict[str, Any]:
+        schema = described()
+        schema["components"]["securitySchemes"] = _BEARER
+        return schema | {"security": [{"key": []}, {}]}
+
+    app.openapi = with_keys  # type: ignore[method-assign]
+    return app
+
+
+async def _no_such_route(_: Request, error: Any) -> Response:
+    response = respond(ApiError(error.status_code, "no_route", error.detail), own_shape)
+    response.headers.update(error.headers or {})
+    return response

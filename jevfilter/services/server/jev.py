@@ -1,0 +1,173 @@
+"""Jev's endpoint, and the list of models, which serves OpenAI's clients too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from fastapi import Request, Response
+from pydantic import Field, ValidationError
+
+from jevfilter.core import questions as ours
+from jevfilter.core.answers import Answer, NotJudged
+from jevfilter.core.errors import NotJudgedError
+from jevfilter.judges.jev_format import MAX_LEVELS
+from jevfilter.pipeline.filter import estimate_tokens
+from jevfilter.services.server import middleware
+from jevfilter.services.server.backend import Call
+from jevfilter.services.server.errors import ApiError, invalid
+
+MAX_QUESTIONS = 256
+MAX_OPTIONS = 255
+
+_MODEL = {"name": "jevfilter", "description": "This server's judge.", "release_date": "2026-12-25"}
+_TYPES = {"too_long": "max_tokens_exceeded", "too_large": "max_tokens_exceeded"}
+_STATUS_TYPES = {401: "authentication_error", 403: "authentication_error", 429: "rate_limit_error"}
+
+_Text = str | dict[str, Any] | list[Any]
+
+
+def _shape(error: ApiError) -> tuple[int, object]:
+    if error.problems:
+        return error.status, {"detail": error.problems}
+    usual = _STATUS_TYPES.get(
+        error.status, "api_usage_error" if error.status < 500 else "api_error"
+    )
+    kind = _TYPES.get(error.code, usual)
+    return error.status, {"detail": {"error_type": kind, "message": error.message}}
+
+
+router = middleware.router("Jev", _shape)
+
+
+class Sides(middleware.Body):
+    true: _Text | None = None
+    false: _Text | None = None
+
+
+class Noul(middleware.Body):
+    type: Literal["noul"]
+    instructions: _Text | None = None
+    criteria: Sides | None = None
+
+    def question(self) -> ours.Question:
+        sides = self.criteria or Sides()
+        lines = [_asked(self.instructions, "Is it true?")]
+        for word, meaning in (("yes", sides.true), ("no", sides.false)):
+            lines += [f"Answer {word} if: {middleware.as_text(meaning)}"] * bool(meaning)
+        return ours.YesNo(text="\n".join(lines))
+
+    def answer(self, answer: Answer) -> dict[str, Any]:
+        return {"type": "noul", "noul": answer.probabilities["yes"]}
+
+
+class Choice(middleware.Body):
+    type: Literal["choice"]
+    instructions: _Text | None = None
+    criteria: dict[str, _Text | None] = Field(min_length=2, max_length=MAX_OPTIONS)
+
+    def question(self) -> ours.Question:
+        options = _distinct(list(self.criteria))
+        meanings = zip(options, self.criteria.values(), strict=True)
+        return ours.Choice(
+            text=_asked(self.instructions, "Which fits best?"),
+            options=options,
+            descriptions={
+                option: middleware.as_text(meaning) for option, meaning in meanings if meaning
+            },
+        )
+
+    def answer(self, answer: Answer) -> dict[str, Any]:
+        shares = dict(zip(self.criteria, answer.probabilities.values(), strict=True))
+        chance = 1 / len(shares)
+        return {
+            "type": "choice",
+            "choice": max(shares, key=shares.__getitem__),
+            "confidence": max(0.0, (answer.confidence - chance) / (1 - chance)),
+            "probabilities": shares,
+        }
+
+
+class Score(middleware.Body):
+    type: Literal["score"]
+    instructions: _Text | None = None
+    criteria: list[_Text] = Field(min_length=2, max_length=MAX_LEVELS)
+
+    def question(self) -> ours.Question:
+        levels = _distinct([middleware.as_text(level) for level in self.criteria])
+        return ours.Score(text=_asked(self.instructions, "Which level fits best?"), levels=levels)
+
+    def answer(self, answer: Answer) -> dict[str, Any]:
+        shares = list(answer.probabilities.values())
+        count, likeliest = len(shares), shares.index(max(shares))
+        spread = sum(share * abs(level - likeliest) for level, share in enumerate(shares))
+        even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+        return {
+            "type": "score",
+            "score": answer.score,
+            "confidence": max(0.0, 1 - spread / even_spread),
+            "legend": {str(level): text for level, text in enumerate(self.criteria)},
+            "probabilities": {str(level): share for level, share in enumerate(shares)},
+        }
+
+
+class SystemOne(middleware.Body):
+    model: str | None = None
+    """Any name. The server's judge answers."""
+
+    state: _Text
+
+    questions: dict[str, Annotated[Noul | Choice | Score, Field(discriminator="type")]] = Field(
+        min_length=1, max_length=MAX_QUESTIONS
+    )
+
+
+@router.post("/v1/systemone")
+async def system_one(body: SystemOne, request: Request) -> Response:
+    """Answer yes/no, choice and score questions about a state, of any length."""
+    call, text = Call.of(request), middleware.as_text(body.state)
+    questions = {name: _question(name, theirs) for name, theirs in body.questions.items()}
+    await call.reserve(len(questions))
+    response = await call.backend.judge.aask(
+        ours.Request(
+            text=text, questions=questions, tenant=call.tenant, timeout=call.backend.timeout
+        )
+    )
+    answers = {}
+    for name, outcome in response.answers.items():
+        if isinstance(outcome, NotJudged):
+            raise NotJudgedError(outcome)
+        answers[name] = body.questions[name].answer(outcome)
+    read = sum(map(estimate_tokens, [text, *(question.text for question in questions.values())]))
+    usage = {"input_tokens": read, "output_tokens": len(answers)}
+    return middleware.reply(
+        {"model": response.fingerprint, "usage": usage, "answers": answers},
+        headers={"x-typesafe-request-id": f"req_{middleware.new_id()}"},
+    )
+
+
+@router.get("/v1/models")
+async def models(request: Request) -> Response:
+    """One model. Requests may name any."""
+    as_openai = {"id": _MODEL["name"], "object": "model", "created": 0, "owned_by": "jevfilter"}
+    return middleware.reply({"models": [_MODEL], "object": "list", "data": [as_openai]})
+
+
+def _question(name: str, theirs: Noul | Choice | Score) -> ours.Question:
+    try:
+        return theirs.question()
+    except ValidationError as error:
+        place = {"loc": ("questions", name)}
+        raise invalid([{**problem, **place} for problem in error.errors()]) from None
+
+
+def _asked(instructions: _Text | None, otherwise: str) -> str:
+    return (middleware.as_text(instructions).strip() if instructions else "") or otherwise
+
+
+def _distinct(labels: Sequence[str]) -> tuple[str, ...]:
+    """Jev takes labels that are blank, or differ only in case. A model needs them told apart."""
+    keys = {label.strip().casefold() for label in labels}
+    if len(keys) == len(labels) and all(keys):
+        return tuple(labels)
+    return tuple(f"{number}. {label}" for number, label in enumerate(labels, 1))

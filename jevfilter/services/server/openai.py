@@ -1,0 +1,89 @@
+"""OpenAI's moderation endpoint."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Request, Response
+from pydantic import Field
+
+from jevfilter.core.errors import NotJudgedError
+from jevfilter.core.verdicts import ModerationVerdict
+from jevfilter.pipeline.moderator import rule_action
+from jevfilter.policy import ModerationPolicy
+from jevfilter.services.server import middleware
+from jevfilter.services.server.backend import MAX_TEXTS, Call
+from jevfilter.services.server.errors import ApiError
+
+CATEGORIES = (
+    *("harassment", "harassment/threatening", "hate", "hate/threatening"),
+    *("illicit", "illicit/violent", "self-harm", "self-harm/instructions", "self-harm/intent"),
+    *("sexual", "sexual/minors", "violence", "violence/graphic"),
+)
+
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+
+
+def _shape(error: ApiError) -> tuple[int, object]:
+    status = 400 if error.status == 422 else error.status
+    kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+    code = "invalid_api_key" if status == 401 else error.code
+    return status, {"error": {"message": error.message, "type": kind, "param": None, "code": code}}
+
+
+router = middleware.router("OpenAI", _shape)
+
+
+class Block(middleware.Body):
+    type: Literal["text", "image_url"]
+    text: str | None = None
+
+
+class Moderation(middleware.Body):
+    model: str | None = None
+    """Any name. The server's judge answers."""
+
+    input: str | middleware.Texts | Annotated[list[Block], Field(max_length=MAX_TEXTS)]
+    """A list of strings gets a result for each. A list of blocks is one text."""
+
+
+@router.post("/v1/moderations")
+async def moderations(body: Moderation, request: Request) -> Response:
+    """Moderate texts under the tenant's policy. Each category is the rule of that name.
+
+    A category that the policy does not ask about has an empty `category_applied_input_types`.
+    Its `false` and its 0 then say nothing about the text.
+    """
+    call, texts = Call.of(request), _texts(body)
+    await call.reserve(len(texts))
+    moderator = call.moderator
+    verdicts = await moderator.amoderate_many(texts, tenant=call.tenant)
+    results = [_result(moderator.policy.for_moderation(), verdict) for verdict in verdicts]
+    name = f"modr-{middleware.new_id()}"
+    return middleware.reply({"id": name, "model": moderator.policy.label, "results": results})
+
+
+def _texts(body: Moderation) -> list[str]:
+    given = [body.input] if isinstance(body.input, str) else body.input
+    blocks = [part for part in given if isinstance(part, Block)]
+    if any(block.type != "text" or block.text is None for block in blocks):
+        raise ApiError(400, "unreadable", "jevfilter reads only text, and a block has none")
+    if blocks:
+        return ["\n".join(block.text or "" for block in blocks)]
+    return [part for part in given if isinstance(part, str)]
+
+
+def _result(table: ModerationPolicy, verdict: ModerationVerdict) -> dict[str, Any]:
+    if failure := verdict.not_judged:
+        raise NotJudgedError(failure)
+    rules, results = table.rules_for(verdict.fingerprint), verdict.rules
+    names = dict.fromkeys([*CATEGORIES, *rules])
+    return {
+        "flagged": verdict.action != "allow",
+        "categories": {
+            n: n in rules and rule_action(rules[n], results[n]) != "allow" for n in names
+        },
+        "category_scores": {n: results[n].confidence if n in rules else 0.0 for n in names},
+        "category_applied_input_types": {n: ["text"] * (n in rules) for n in names},
+        "jevfilter": verdict.summary(),
+    }

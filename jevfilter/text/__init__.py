@@ -1,0 +1,1 @@
+"""Sentences, claims, windows and disguises. Pure."""
