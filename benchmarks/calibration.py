@@ -99,7 +99,7 @@ def promises(sets: Sets) -> int:
         cells = [TITLES[name], f"{measure.replace('_', ' ')} {value:g}"]
         cells.append(f"{size:,} {'rows' if pool.is_by_row else 'queries'}")
         cells += [f"{share:.1%}" for share in (held["ours"], held["naive"], *pruned.values())]
-        cells[-1] += ", **missed**" * int(is_missed)
+        cells[-1] += ", **missed**" if is_missed else ""
         print("|", " | ".join(cells), "|" + " |" * (3 - len(ways)))
     return missed
 

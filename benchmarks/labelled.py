@@ -11,9 +11,9 @@ from common import CASES, Row, load
 from jevfilter import Policy, resolve_judge
 from jevfilter._util import sync
 from jevfilter.calibration.examples import Example, usable
-from jevfilter.calibration.scoring import Scored, Table, score
+from jevfilter.calibration.scoring import Scored, score
 from jevfilter.judges.score_cache import ScoreCache
-from jevfilter.policy import FilterPolicy
+from jevfilter.policy import FilterPolicy, Table
 from jevfilter.policy.rules import FilterRule
 
 _ASK = FilterRule(question="{query}", threshold=0.5, action="keep")
@@ -63,6 +63,6 @@ class Sets:
 
     def scored(self, name: str, part: str, more: Iterable[Example] = ()) -> tuple[Table, Scored]:
         table = _SETS[name][0]
-        found = sync.run(score(self.judge, table, [*self.examples(name, part), *more]))
+        found = sync.run(score({None: self.judge}, table, [*self.examples(name, part), *more]))
         assert not found.not_judged, "leaving rows out would flatter the figures"
         return table, found

@@ -1,6 +1,7 @@
 """RAG filtering and moderation: small questions about a text, each answered with a confidence."""
 
-from jevfilter.core.answers import Answer, NotJudged, Response, Span
+from jevfilter import _moved
+from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Response, Span
 from jevfilter.core.errors import (
     ConfigError,
     JevFilterError,
@@ -10,8 +11,9 @@ from jevfilter.core.errors import (
     RejectedError,
 )
 from jevfilter.core.questions import Choice, Request, Score, YesNo
-from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict, RuleResult
-from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.core.verdicts import Coverage, ModerationVerdict, PassageVerdict, RuleResult
+from jevfilter.core.version import __version__ as __version__
+from jevfilter.judges.base import Judge
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
 from jevfilter.judges.fitted.judges import CascadeJudge, FamiliarJudge, ProbeJudge, StudentJudge
 from jevfilter.judges.jev import JevJudge
@@ -21,13 +23,12 @@ from jevfilter.judges.resolve import resolve_judge
 from jevfilter.pipeline.filter import FilterResult, Passage, RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.policy import Policy
-from jevfilter.policy.guarantees import Coverage
 from jevfilter.services.inference.worker import Worker
 from jevfilter.services.moderation.client import ModerationClient
 from jevfilter.services.moderation.items import ModerationEvent
 from jevfilter.services.moderation.worker import ModerationWorker
 
-__version__ = "0.1.0"
+_moved.install()
 
 __all__ = [
     "Answer",

@@ -1,13 +1,11 @@
 """A judge that follows a script, for testing code that uses jevfilter without a model."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Mapping
 
-from jevfilter.core.answers import Answer, NotJudged, Outcome, Span
+from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Outcome, Span
 from jevfilter.core.questions import Question, Request
-from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.base import Judge
 
 __all__ = ["ScriptedJudge"]
 

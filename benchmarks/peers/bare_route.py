@@ -19,7 +19,7 @@ class Rerank(BaseModel):
 @app.post("/v2/rerank")
 async def rerank(body: Rerank):
     """With `reply`, it answers in Cohere's shape too."""
-    count = len(body.documents) * ("reply" in sys.argv)
+    count = len(body.documents) if "reply" in sys.argv else 0
     return {"results": [{"index": index, "relevance_score": 0.5} for index in range(count)]}
 
 

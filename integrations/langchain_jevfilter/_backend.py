@@ -1,7 +1,5 @@
 """One of LangChain's decision models as a judge."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from langchain_core import decisions

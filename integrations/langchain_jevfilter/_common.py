@@ -1,7 +1,5 @@
 """What the LangChain components share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

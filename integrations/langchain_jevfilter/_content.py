@@ -1,7 +1,5 @@
 """Turns LangChain's messages, blocks and states into text, leaving nothing out."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +13,7 @@ MAX_DEPTH = 50
 
 _MEDIA = {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "media"}
 _MEDIA_SOURCES = {"url", "base64", "data", "file_id", "source", "file_uri", "mime_type", *_MEDIA}
+_DATA_KEYS = {"args", "arguments", "input", "json"}  # Of the blocks for tool calls and results.
 
 
 class Content:
@@ -28,7 +27,8 @@ class Content:
         self._roles = roles
         self.text = self._read(value, 0)
 
-    def _read(self, value: Any, depth: int) -> str:
+    def _read(self, value: Any, depth: int, is_data: bool = False) -> str:
+        """Data, such as a tool call's arguments, is never a content block, whatever its `type`."""
         if depth > MAX_DEPTH:
             raise ValueError(f"the content is nested more than {MAX_DEPTH} levels deep")
         if isinstance(value, str):
@@ -41,27 +41,30 @@ class Content:
             calls: list[Any] = []
             if isinstance(value, AIMessage):
                 calls = [*value.tool_calls, *value.invalid_tool_calls]
-            parts = [value.content, *({call["name"]: call["args"]} for call in calls)]
-            return f"{value.type}: " * self._roles + self._read(parts, depth + 1)
+            parts = [self._read(value.content, depth + 1, is_data)]
+            parts += [self._read({call["name"]: call["args"]}, depth + 1, True) for call in calls]
+            return (f"{value.type}: " if self._roles else "") + "\n".join(filter(None, parts))
         if isinstance(value, BaseModel):
-            return self._read(value.model_dump(mode="json"), depth + 1)
+            return self._read(value.model_dump(mode="json"), depth + 1, is_data)
         if isinstance(value, Mapping):
-            return self._read_mapping(value, depth + 1)
+            return self._read_mapping(value, depth + 1, is_data)
         if isinstance(value, Sequence) and not isinstance(value, bytes):
-            return "\n".join(filter(None, (self._read(item, depth + 1) for item in value)))
+            return "\n".join(filter(None, (self._read(item, depth + 1, is_data) for item in value)))
         if value is None or isinstance(value, int | float):
             return json.dumps(value)
         raise TypeError(f"cannot read a {type(value).__name__} as text")
 
-    def _read_mapping(self, value: Mapping[Any, Any], depth: int) -> str:
-        kind = value.get("type")
+    def _read_mapping(self, value: Mapping[Any, Any], depth: int, is_data: bool) -> str:
+        kind = None if is_data else value.get("type")
         if kind == "text" and "text" in value and value.keys() <= {"type", "text", "id", "index"}:
             return self._read(value["text"], depth)
         is_media = isinstance(kind, str) and kind in _MEDIA and _MEDIA_SOURCES & value.keys()
         if is_media or (kind == "text-plain" and "text" not in value):
             self.has_media = True
             return ""
-        return "\n".join(f"{key}: {self._read(item, depth)}" for key, item in value.items())
+        data = _DATA_KEYS if isinstance(kind, str) else ()
+        lines = ((k, self._read(item, depth, is_data or k in data)) for k, item in value.items())
+        return "\n".join(f"{key}: {text}" for key, text in lines)
 
 
 def text_only(value: Any) -> str:

@@ -1,7 +1,5 @@
 """Any judge as one of LangChain's decision models."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core import decisions

@@ -1,10 +1,7 @@
 """Moderation around an agent's model and its tools."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
-import os
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any, Literal
 
@@ -23,16 +20,16 @@ from langchain_core.runnables.config import ensure_config, var_child_runnable_co
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
-from jevfilter import ConfigError, Judge, ModerationVerdict, Moderator, Policy, resolve_judge
+from jevfilter import ConfigError, Judge, ModerationVerdict, Moderator, resolve_judge
 from jevfilter._util import sync
 from jevfilter.core.arguments import listed
+from jevfilter.policy import PolicySources
 from langchain_jevfilter._backend import DecisionModelJudge
 from langchain_jevfilter._common import tenant_in
 from langchain_jevfilter._content import Content
 from langchain_jevfilter._moderation import ContentFlaggedError, stops, verdict_on
 
 Part = Literal["input", "tools", "output"]
-_Source = Policy | str | os.PathLike[str]
 
 _PARTS: tuple[Part, ...] = ("input", "tools", "output")
 _WITHHELD = "[This was withheld by a content filter.]"
@@ -61,8 +58,8 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         self,
         judge: Judge | BaseDecisionModel | str | None = None,
         *,
-        policy: _Source = "safety",
-        tool_policy: _Source | None = None,
+        policy: PolicySources = "safety",
+        tool_policy: PolicySources | None = None,
         guard: Collection[Part] = _PARTS,
         stop_on: Literal["review", "block"] = "block",
         refusal: str | None = "I can't help with that.",
@@ -96,19 +93,20 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     async def abefore_model(self, state: AgentState[Any], runtime: Any) -> dict[str, Any] | None:
         """Check the whole history, since a caller may bring one that was never seen here."""
         changed: list[BaseMessage] = []
-        ending = None
+        flagged = None
         for message in state["messages"]:
             if isinstance(message, ToolMessage):
                 screened = await self._screened(message)
-                changed += [screened] * (screened is not message)
+                if screened is not message:
+                    changed.append(screened)
             elif message.type not in {"ai", "system"} and (
                 verdict := await self._flagged("input", message)
             ):
                 # Replaced, or the next turn would show it to the model.
                 changed.append(HumanMessage(_WITHHELD, id=message.id))
-                ending = verdict
-        if ending:
-            return {"messages": [*changed, self._refused(ending)], "jump_to": "end"}
+                flagged = verdict
+        if flagged:
+            return {"messages": [*changed, self._refused(flagged)], "jump_to": "end"}
         return {"messages": changed} if changed else None
 
     def wrap_model_call(

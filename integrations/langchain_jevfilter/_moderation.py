@@ -1,7 +1,5 @@
 """Moderation as a step in a chain."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Self
 
 from langchain_core.runnables import RunnableConfig, RunnableSerializable, ensure_config
@@ -10,7 +8,6 @@ from pydantic import Field, model_validator
 from jevfilter import JevFilterError, ModerationVerdict, Moderator, NotJudged
 from jevfilter._util import sync
 from jevfilter.pipeline.components import STRICT, JudgeField, PolicyField
-from jevfilter.pipeline.moderator import decide_unread
 from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
 from langchain_jevfilter._content import Content
 
@@ -88,7 +85,7 @@ async def verdict_on(
     verdict = await moderator.amoderate(content.text, sources=sources, tenant=tenant)
     if content.has_media and verdict.action == "allow":
         unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")
-        return decide_unread(moderator.policy, unread, verdict.fingerprint)
+        return await moderator._unscored(unread)
     return verdict
 
 

@@ -1,7 +1,5 @@
 """The retriever wrapper and the document compressor."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

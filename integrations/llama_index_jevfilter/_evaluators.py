@@ -1,8 +1,5 @@
 """Evaluators that need no LLM. What cannot be judged is an invalid result, never a failed one."""
 
-from __future__ import annotations
-
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +12,11 @@ from jevfilter import (
     Moderator,
     NotJudged,
     NotJudgedError,
-    Policy,
     PolicyError,
     RelevanceFilter,
 )
 from jevfilter._util import sync
+from jevfilter.policy import PolicySources
 
 
 class _Evaluator(BaseEvaluator):
@@ -74,7 +71,7 @@ class JevFilterRelevancyEvaluator(_Evaluator):
         self,
         judge: Judge | str | None = None,
         *,
-        policy: Policy | str | os.PathLike[str] = "relevance",
+        policy: PolicySources = "relevance",
         threshold: float | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -110,7 +107,7 @@ class JevFilterFaithfulnessEvaluator(_Evaluator):
         self,
         judge: Judge | str | None = None,
         *,
-        policy: Policy | str | os.PathLike[str] = "groundedness",
+        policy: PolicySources = "groundedness",
         timeout: float | None = None,
     ) -> None:
         self._moderator = Moderator(judge, policy=policy, timeout=timeout)

@@ -1,7 +1,5 @@
 """The node postprocessor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -81,18 +79,18 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
 
     def _kept(self, nodes: list[NodeWithScore], result: FilterResult) -> list[NodeWithScore]:
         self._record(result)
-        kept = [_marked(nodes[i], result.verdicts[i], result.shadow) for i in result.indices]
+        # The retriever's scores and ours are never mixed, since later stages would compare them.
+        is_rescored = not result.shadow and any(verdict.judged for verdict in result.verdicts)
+        kept = [_marked(nodes[i], result.verdicts[i], is_rescored) for i in result.indices]
         _dispatcher.event(ReRankEndEvent(nodes=kept))
         return kept
 
 
-def _marked(scored: NodeWithScore, verdict: PassageVerdict, shadow: bool) -> NodeWithScore:
-    """Copy a node. In shadow mode, or when it was not judged, it keeps the retriever's score."""
+def _marked(scored: NodeWithScore, verdict: PassageVerdict, is_rescored: bool) -> NodeWithScore:
     node = scored.node
     hidden = {
         name: list(dict.fromkeys([*getattr(node, name), _KEY]))
         for name in ("excluded_llm_metadata_keys", "excluded_embed_metadata_keys")
     }
     copy = node.model_copy(update={"metadata": node.metadata | {_KEY: verdict.summary()}, **hidden})
-    score = scored.score if shadow or verdict.confidence is None else verdict.confidence
-    return NodeWithScore(node=copy, score=score)
+    return NodeWithScore(node=copy, score=verdict.confidence if is_rescored else scored.score)

@@ -1,7 +1,5 @@
 """The retriever wrapper, for where LlamaIndex takes no postprocessors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llama_index.core.base.base_retriever import BaseRetriever

@@ -1,7 +1,5 @@
 """The one rule for how long to wait before trying again."""
 
-from __future__ import annotations
-
 import math
 import random
 

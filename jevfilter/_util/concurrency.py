@@ -1,7 +1,5 @@
 """Bounded fan-out."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable

@@ -1,7 +1,5 @@
 """Rewrites pydantic's complaints as messages that name the place and the fix."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, get_args

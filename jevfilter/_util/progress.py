@@ -1,7 +1,5 @@
 """Logs how far a long job has come."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Awaitable, Callable

@@ -4,17 +4,18 @@ Coroutines run on a background loop, so the bridge works from any thread, whethe
 thread has a running loop of its own.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -70,3 +71,17 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()
+
+
+def blocking(
+    method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[S, P], T]:
+    """Make the sync form of an async method. It follows a subclass that overrides the method."""
+
+    def call(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = run(getattr(self, method.__name__)(*args, **kwargs))
+        return result
+
+    functools.update_wrapper(call, method, assigned=("__module__", "__doc__"), updated=())
+    call.__name__ = call.__qualname__ = method.__name__.removeprefix("a")
+    return call

@@ -1,7 +1,5 @@
 """Reads a Redis URL: where the server is, how to log in, and which queue on it is meant."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection
@@ -59,7 +57,7 @@ class Address(Model):
 
     def name(self, **options: object) -> str:
         """The URL without its passwords."""
-        scheme = "redis" + "s" * self.tls + "+sentinel" * bool(self.service)
+        scheme = ("rediss" if self.tls else "redis") + ("+sentinel" if self.service else "")
         user = f"{quote(self.username, safe='')}@" if self.username else ""
         path = "".join(f"/{part}" for part in (self.service, self.db) if part)
         shown = self.model_dump(
@@ -84,7 +82,7 @@ def parse(url: str, others: Collection[str] = (), **given: Any) -> tuple[Address
     for place in places.split(",") if has_sentinels else [places]:
         parts = urlsplit(without_password(f"redis://{place}{path}"))
         hosts.append((parts.hostname, parts.port or (26379 if has_sentinels else 6379)))
-    named = r"/(?P<service>[\w.-]+)" * has_sentinels
+    named = r"/(?P<service>[\w.-]+)" if has_sentinels else ""
     if not (tail := re.fullmatch(named + r"(?:/(?P<db>[0-9]{1,5}))?/?", path)):
         form = "HOST:PORT,HOST:PORT/SERVICE" if has_sentinels else "HOST:PORT"
         raise ConfigError(f"write {scheme}://[USER:PASSWORD@]{form}[/DATABASE].")

@@ -1,7 +1,5 @@
 """What clients and workers write to Redis. docs/architecture.md describes the keys."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping
@@ -11,8 +9,8 @@ from urllib.parse import quote, unquote
 from pydantic import ConfigDict, Field, ValidationError
 
 from jevfilter._util.model import Model
+from jevfilter.core.answers import JudgeInfo
 from jevfilter.core.questions import Lane
-from jevfilter.judges.base import JudgeInfo
 
 VERSION = 1
 """Of entries, their bodies, replies and workers' metadata."""
@@ -42,6 +40,8 @@ class WorkerInfo(Model):
     """In seconds since 1970."""
 
     info: JudgeInfo
+    roles: Mapping[str, str] = Field(default_factory=dict)
+    """Those of `info`, where older clients would refuse them."""
     queue_bytes: int
     quota_bytes: int
     quotas: Mapping[str, int] = Field(default_factory=dict)

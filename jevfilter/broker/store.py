@@ -1,7 +1,5 @@
 """Connections to Redis, and its scripts. redis-py's errors become ours here, and nowhere else."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

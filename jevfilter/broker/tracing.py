@@ -1,7 +1,5 @@
 """Carries OpenTelemetry's trace context across the queue, for programs that use it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import sys

@@ -3,8 +3,6 @@
 Angelopoulos, Bates, Candès, Jordan and Lei, "Learn then Test", 2021.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -10,11 +10,11 @@ import numpy as np
 
 from jevfilter.calibration import fitting, search
 from jevfilter.calibration.bounds import Flags, Floats
-from jevfilter.calibration.scoring import Scored, Table
+from jevfilter.calibration.scoring import Scored
 from jevfilter.calibration.search import Sample
 from jevfilter.calibration.shortfall import explained
 from jevfilter.core.errors import ConfigError, JevFilterError
-from jevfilter.policy import FilterPolicy, ModerationPolicy
+from jevfilter.policy import FilterPolicy, ModerationPolicy, Table
 from jevfilter.policy.guarantees import Calibration, Guarantee, Measure, Target, log_odds
 from jevfilter.policy.rules import Rule
 
@@ -65,8 +65,9 @@ def certify(
     def calibrated(name: str, **levels: float) -> Any:
         spread = fitting.spread_of(scored.of_rule(name), columns.units, columns.weights)
         rule = table.rules[name]
+        fingerprint = table.by_rule(scored.fingerprint)[name]
         calibration = Calibration(
-            fingerprint=scored.fingerprint, wording=rule.wording, log_odds=points, spread=spread
+            fingerprint=fingerprint, wording=rule.wording, log_odds=points, spread=spread
         )
         return rule.calibrated(calibration, levels)
 

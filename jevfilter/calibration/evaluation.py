@@ -1,7 +1,5 @@
 """Measures a policy with one judge: its figures, and its worst mistakes."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +9,10 @@ import numpy as np
 from jevfilter.calibration.bounds import Floats
 from jevfilter.calibration.examples import Example
 from jevfilter.calibration.metrics import Figure, Outcomes, figure
-from jevfilter.calibration.scoring import Scored, Table
+from jevfilter.calibration.scoring import Scored
 from jevfilter.calibration.search import CONTESTED
 from jevfilter.pipeline.filter import estimate_tokens
-from jevfilter.policy import FilterPolicy
+from jevfilter.policy import FilterPolicy, Table
 
 logger = logging.getLogger("jevfilter")
 

@@ -1,7 +1,5 @@
 """Labelled rows, and which of them can be counted."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +10,7 @@ import numpy as np
 from jevfilter.calibration.bounds import Floats, Ints
 from jevfilter.calibration.search import CONTESTED
 from jevfilter.core.errors import ConfigError
+from jevfilter.pipeline.prepare import Subject, context_of, with_history
 from jevfilter.policy.guarantees import digest
 from jevfilter.text.strings import canonical
 
@@ -46,6 +45,11 @@ class Example:
         return self.identity if self.query is None else (canonical(self.query), self.history)
 
     @property
+    def subject(self) -> Subject:
+        query = with_history(self.query or "", self.history)
+        return Subject(self.text, query, context_of(self.metadata), self.sources or ())
+
+    @property
     def unit(self) -> Hashable:
         """What it is not independent of."""
         return self.batch if self.group is None else self.group
@@ -53,8 +57,8 @@ class Example:
 
 def lines_of(examples: Iterable[Example]) -> str:
     lines = sorted(example.line for example in examples)
-    more = f" and {len(lines) - 5:,} more" * (len(lines) > 5)
-    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
+    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
+    return f"line{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:5]))}{more}"
 
 
 def usable(examples: Sequence[Example]) -> list[Example]:
@@ -85,7 +89,9 @@ def without(examples: Sequence[Example], unwanted: Sequence[Example], why: str) 
     batches = {example.batch for example in unwanted}
     kept = [example for example in examples if example.batch not in batches]
     if unwanted:
-        whole = ", with the rest of their queries" * (len(kept) + len(unwanted) < len(examples))
+        whole = (
+            ", with the rest of their queries" if len(kept) + len(unwanted) < len(examples) else ""
+        )
         logger.warning("Left out rows that %s%s: %s.", why, whole, lines_of(unwanted))
     return kept
 

@@ -4,8 +4,6 @@ It is Platt's scaling with up to three bends. Unlike isotonic regression it neve
 scores equal, so rankings survive, and a threshold means the same on either side of it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit

@@ -1,7 +1,5 @@
 """The names of what `jevfilter eval` measures, and what each means. It imports nothing heavy."""
 
-from __future__ import annotations
-
 _SHARED = {
     "auroc": "The chance that a positive row outranks a negative one.",
     "average_precision": "Precision, averaged over every level of recall.",

@@ -1,7 +1,5 @@
 """A policy's figures on labelled rows, each with an interval from resampling whole cases."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

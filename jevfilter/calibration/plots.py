@@ -1,7 +1,5 @@
 """The report's plots, as SVG. Each has a line for every judge."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Writes a policy as TOML."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Writes evaluations as JSON, and as one HTML page that needs nothing else."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Mapping, Sequence
 from importlib.resources import files

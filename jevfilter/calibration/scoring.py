@@ -1,7 +1,5 @@
 """Gets each rule's raw confidence for labelled rows, and replays a policy on those."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,17 +11,17 @@ from jevfilter._util.concurrency import in_order
 from jevfilter._util.progress import counted
 from jevfilter.calibration.bounds import Floats
 from jevfilter.calibration.examples import Columns, Example, lines_of, without
-from jevfilter.core.errors import ConfigError, not_judged
-from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict, result_for
-from jevfilter.judges.base import Judge
-from jevfilter.pipeline.filter import Passage, RelevanceFilter, estimate_tokens
-from jevfilter.pipeline.moderator import Moderator, strictest_action
+from jevfilter.core.answers import UNKNOWN, Evidence
+from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
+from jevfilter.pipeline.decide import result_for, strictest_action
+from jevfilter.pipeline.filter import estimate_tokens
+from jevfilter.pipeline.prepare import Subject
+from jevfilter.pipeline.score import Judges, Scorer
 from jevfilter.pipeline.selection import Candidate, select
-from jevfilter.policy import FilterPolicy, ModerationPolicy, Policy
+from jevfilter.policy import FilterPolicy, ModerationPolicy, Table
+from jevfilter.policy.tables import joined
 
 logger = logging.getLogger("jevfilter")
-
-Table = FilterPolicy | ModerationPolicy
 
 
 @dataclass(frozen=True)
@@ -76,55 +74,49 @@ class Scored:
         return actions, np.array(confidences)
 
 
-async def score(judge: Judge, table: Table, examples: Sequence[Example]) -> Scored:
-    """Ask exactly what the filter or the moderator would. An outage is raised, not left out."""
-    info = await judge.adescribe()
-    if info.problem:
-        raise not_judged(info.problem.cause, info.problem.message)
-    fallback = "keep" if isinstance(table, FilterPolicy) else "review"
-    rules = {
-        name: rule.model_copy(
-            update={"calibration": None, "not_judged": fallback, "abstained": None}
-        )
-        for name, rule in table.rules.items()
+async def score(judges: Judges, table: Table, examples: Sequence[Example]) -> Scored:
+    """Leave out the rows that a judge cannot read. An outage is raised."""
+    found, fingerprint = await evidence_for(judges, table, [e.subject for e in examples])
+    failures = {
+        e: o
+        for e, own in zip(examples, found, strict=True)
+        for o, _ in own.values()
+        if not o.judged
     }
-    plain = table.model_copy(update={"rules": rules, "guarantee": None})
-    asker: RelevanceFilter | Moderator
-    if isinstance(plain, FilterPolicy):
-        shown = list(examples[0].metadata) if examples else []
-        asker = RelevanceFilter(judge, policy=Policy(filter=plain), metadata_keys=shown)
-    else:
-        asker = Moderator(judge, policy=Policy(moderation=plain))
-
-    async def ask(example: Example) -> PassageVerdict | ModerationVerdict:
-        verdict = await _verdict(asker, example)
-        if (failure := verdict.not_judged) and failure.retryable:
-            message = f"line {example.line}: {failure.message}. Run again: the scores are kept"
-            raise not_judged(failure.cause, message)
-        return verdict
-
-    found = await in_order(counted(ask, "Judged", len(examples)), examples, info.capacity)
-    verdicts = dict(zip(examples, found, strict=True))
-    failed = [example for example in examples if not verdicts[example].judged]
-    if failed and (failure := verdicts[failed[0]].not_judged):
-        logger.warning("Not judged: %s: %s.", lines_of(failed[:1]), failure.message)
-    kept = without(examples, failed, "were not judged")
-    if failed and not kept:
+    for example, failure in list(failures.items())[:1]:
+        logger.warning("Not judged: %s: %s.", lines_of([example]), failure.message)
+    kept = without(examples, list(failures), "were not judged")
+    if failures and not kept:
         raise not_judged("error", "no row is left that the judge could read")
-    fingerprints = {verdicts[example].fingerprint for example in kept} or {info.fingerprint}
+    raw = {
+        example: {n: o.probability(*table.rules[n].when) for n, (o, _) in own.items() if o.judged}
+        for example, own in zip(examples, found, strict=True)
+    }
+    return Scored(kept, [raw[example] for example in kept], fingerprint, len(failures))
+
+
+async def evidence_for(
+    judges: Judges, table: Table, subjects: Sequence[Subject]
+) -> tuple[list[dict[str, Evidence]], str]:
+    """Score a data set, and give its one fingerprint. An outage is raised."""
+    for judge in judges.values():
+        if problem := (await judge.adescribe()).problem:
+            raise NotJudgedError(problem)
+    scorer, fingerprints = Scorer(table, judges, lane="bulk"), set()
+
+    async def one(subject: Subject) -> dict[str, Evidence]:
+        evidence = await scorer.score(subject)
+        failures = [outcome for outcome, _ in evidence.values() if not outcome.judged]
+        for failure in failures:
+            if failure.retryable:
+                raise not_judged(
+                    failure.cause, f"{failure.message}. Run again: the scores are kept"
+                )
+        if not failures:
+            fingerprints.add(joined(fingerprint for _, fingerprint in evidence.values()))
+        return evidence
+
+    found = await in_order(counted(one, "Judged", len(subjects)), subjects, await scorer.capacity())
     if len(fingerprints) > 1:
         raise ConfigError("the judge's model changed during the run. Run again.")
-    raw = [{n: r.confidence or 0 for n, r in verdicts[e].rules.items()} for e in kept]
-    return Scored(kept, raw, fingerprints.pop(), len(failed))
-
-
-async def _verdict(
-    asker: RelevanceFilter | Moderator, example: Example
-) -> PassageVerdict | ModerationVerdict:
-    if isinstance(asker, Moderator):
-        return await asker.amoderate(example.text, sources=example.sources, lane="bulk")
-    passage = Passage(text=example.text, metadata=dict(example.metadata))
-    result = await asker.afilter(
-        example.query or "", [passage], history=example.history, lane="bulk"
-    )
-    return result.verdicts[0]
+    return found, min(fingerprints, default=UNKNOWN)

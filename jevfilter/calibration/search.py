@@ -5,8 +5,6 @@ rows. Steps are tested in an order fixed in advance, from the safe end, until on
 threshold can then pass only if the first wrong one does, which is as rare as a single test allows.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

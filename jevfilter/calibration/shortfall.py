@@ -1,7 +1,5 @@
 """Says why some rows cannot show a target, and what would."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,28 +1,25 @@
 """The command line's flags, and the job that they describe."""
 
-from __future__ import annotations
-
 import argparse
 
 from pydantic import ValidationError
 
-from jevfilter import __version__
 from jevfilter._util.problems import describe
 from jevfilter.cli.commands import (
     admin_flags,
     doctor,
     flags,
     label_flags,
-    moderation_worker,
     rows_command,
     serve,
     status,
-    worker,
+    workers,
 )
 from jevfilter.cli.commands.jobs import AskJob, FilterJob, Job, ModerateJob
 from jevfilter.core.arguments import checked_timeout
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Choice, Question, Score, YesNo
+from jevfilter.core.version import __version__
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
@@ -96,14 +93,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub.set_defaults(run=doctor.run)
 
     epilog = "Exit status: 0 after SIGTERM or Ctrl-C, 2 when it is wrongly set up."
-    sub = bare("worker", "serve a judge to every client of a Redis", epilog)
-    flags.add_judge(sub)
-    flags.add_redis(sub)
-    meaning = "the name that clients pick these workers by (default: default)"
-    sub.add_argument("--model", metavar="NAME", help=meaning)
-    worker.add_flags(sub)
+    workers.add_inference(bare("worker", "serve a judge to every client of a Redis", epilog))
     summary = "give every item on the moderation queue a verdict"
-    moderation_worker.add_flags(bare("moderation-worker", summary, epilog))
+    workers.add_moderation(bare("moderation-worker", summary, epilog))
     serve.add_flags(bare("serve", "serve the HTTP APIs and the review page", epilog))
 
     epilog = "Exit status: 0 when every model has a ready worker, 1 when not, 2 for bad usage."

@@ -1,7 +1,5 @@
 """The entry point: runs a command, and turns its end into an exit status."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 

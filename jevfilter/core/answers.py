@@ -1,10 +1,8 @@
 """What a judge returns: a distribution for each question, or the reason there is none."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
@@ -25,6 +23,8 @@ Cause = Literal[
 ]
 
 
+UNKNOWN = "unknown"
+"""The fingerprint of a judge that is out of reach."""
 MIN_LABEL_MASS = 0.01
 """With less than this on the labels, a language model was saying something else."""
 
@@ -126,6 +126,19 @@ def answer_from(
     return Answer(probabilities=probabilities, off_label=off_label)
 
 
+class Evidence(NamedTuple):
+    """What scoring found for one rule."""
+
+    outcome: Outcome
+    fingerprint: str
+    """Identifies all that produced it: the model, and the steps before it."""
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        """The parts of the text that it rests on."""
+        return (self.outcome.span,) if self.outcome.judged and self.outcome.span else ()
+
+
 class Response(Model):
     """One outcome for each question of a request, under the same names."""
 
@@ -133,3 +146,27 @@ class Response(Model):
 
     fingerprint: str
     """Identifies everything on the judge's side that shapes these numbers."""
+
+
+class JudgeInfo(Model):
+    """How a judge describes itself."""
+
+    fingerprint: str
+    """Changes whenever the same request could get other numbers."""
+
+    capacity: int = Field(default=16, ge=1)
+    """How many requests at once keep it busy."""
+
+    max_characters: int = Field(default=1_000_000, ge=1)
+    """The longest text that it takes, context included."""
+
+    max_labels: int = Field(default=255, ge=2)
+    """The most options or levels in one question."""
+
+    details: Mapping[str, str] = Field(default_factory=dict)
+    """What it found out about its model, for people to read."""
+
+    roles: Mapping[str, str] = Field(default_factory=dict, exclude=True)
+    """For a judge with several models, a narrower fingerprint for each kind of question."""
+    problem: NotJudged | None = None
+    """Why it cannot answer at present. The fingerprint is then `unknown`."""

@@ -1,7 +1,5 @@
 """Checks on arguments that several public classes take."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """The exceptions that jevfilter raises."""
 
-from __future__ import annotations
-
 import sys
 from importlib.util import find_spec
 

@@ -1,7 +1,5 @@
 """Reads and writes a judge's name: `kind:target?option=value`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -34,9 +32,11 @@ def check_known(options: Collection[str], known: Collection[str]) -> None:
             raise ConfigError(f"this judge has no option {shown}. {suggestion(key, known)}")
 
 
-def validated(model: type[M], /, **values: object) -> M:
+def validated(model: type[M], arguments: Mapping[str, object] = {}, /, **values: object) -> M:
+    """Fields are taken from `values`, and else from the `arguments` of a constructor."""
+    own = {name: arguments[name] for name in model.model_fields if name in arguments}
     try:
-        return model.model_validate(values)
+        return model.model_validate(own | values)
     except ValidationError as error:
         raise ConfigError(describe(error, model)) from None
 

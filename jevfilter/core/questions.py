@@ -1,7 +1,5 @@
 """The three kinds of question, and the request that carries them to a judge."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -131,3 +129,7 @@ class Request(Model):
 
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """Seconds to wait for the answers. By default the judge decides."""
+
+
+OTHER = "none of these"
+"""The option that stands for all of a classifier's labels that a choice does not name."""

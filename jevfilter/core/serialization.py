@@ -1,7 +1,5 @@
 """Models as JSON, for Redis and for files. A lone surrogate comes back as it was."""
 
-from __future__ import annotations
-
 import json
 from typing import TypeVar
 
@@ -13,17 +11,17 @@ from jevfilter.core.questions import Request
 M = TypeVar("M", bound=BaseModel)
 
 
-def encode(value: BaseModel, fields: set[str] | None = None) -> bytes:
+def encode(value: BaseModel, exclude: set[str] | None = None) -> bytes:
     try:
-        return value.__pydantic_serializer__.to_json(value, include=fields)
+        return value.__pydantic_serializer__.to_json(value, exclude=exclude)
     except PydanticSerializationError:  # A lone surrogate. Escapes could join two into a pair.
-        text = json.dumps(value.model_dump(include=fields), ensure_ascii=False)
+        text = json.dumps(value.model_dump(exclude=exclude), ensure_ascii=False)
         return text.encode(errors="surrogatepass")
 
 
 def encode_request(request: Request) -> bytes:
     """All that shapes the answer, and nothing else, since caches hash it."""
-    return encode(request, {"text", "context", "questions"})
+    return encode(request, {"tenant", "lane", "timeout"})
 
 
 def decode(model: type[M], data: bytes) -> M | None:

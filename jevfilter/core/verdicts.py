@@ -1,15 +1,12 @@
 """Verdicts: what was decided about a text, how surely, and on what evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from jevfilter._util.model import Model, Probability, trusted
-from jevfilter.core.answers import NotJudged, Outcome, Span
-from jevfilter.core.errors import NotJudgedError
-from jevfilter.policy.guarantees import Coverage
-from jevfilter.policy.rules import FilterRule, ModerationRule
+from pydantic import computed_field, model_validator
+
+from jevfilter._util.model import Model, Probability
+from jevfilter.core.answers import NotJudged, Span
 
 
 class RuleResult(Model):
@@ -31,28 +28,16 @@ class RuleResult(Model):
         return self.confidence is not None and self.confidence >= self.threshold
 
 
-def result_of(rule: FilterRule | ModerationRule, outcome: Outcome) -> RuleResult:
-    """Read an outcome as the rule does, raising if the rule says so."""
-    if not outcome.judged:
-        if rule.fallback(outcome) == "raise":
-            raise NotJudgedError(outcome)
-        return RuleResult(confidence=None, threshold=rule.threshold, not_judged=outcome)
-    return result_for(rule, outcome.probability(*rule.when), outcome.span)
+class Coverage(Model):
+    """Whether a policy's guarantee extends to a verdict."""
 
+    covered: bool
 
-def result_for(
-    rule: FilterRule | ModerationRule, raw: float, span: Span | None = None
-) -> RuleResult:
-    """The result for a judge's own confidence, under a rule that suits that judge."""
-    calibration = rule.calibration
-    fields = {
-        "confidence": calibration.apply(raw) if calibration else raw,
-        "threshold": rule.threshold,
-        "span": span,
-        "not_judged": None,
-        "raw": raw if calibration else None,
-    }
-    return trusted(RuleResult, fields)
+    promise: str
+    """The guarantee, in words. It is about many verdicts, never about one."""
+
+    reason: str | None = None
+    """Why this one is not covered."""
 
 
 class _Verdict(Model):
@@ -75,7 +60,7 @@ class _Verdict(Model):
     """The policy's name and the digest of its content, as `name@digest`."""
 
     fingerprint: str
-    """The judge's fingerprint."""
+    """That of the rules' evidence. Where they differ, each rule's in turn, with `|` between."""
 
     calibrated: bool = False
     """Whether `confidence` went through a calibration for this judge."""
@@ -106,6 +91,21 @@ class ModerationVerdict(_Verdict):
 
     confidence: Probability | None
     """Of the likeliest violation. `None` unless every rule was judged."""
+    rule: str
+    """The rule that decided if `fired`. Otherwise the closest, or one that got no answer."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fired(self) -> bool:
+        """Whether `rule` reached a threshold, and so caused the action."""
+        return self.action != "allow" and self.rules[self.rule].confidence is not None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_fired(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "fired" in data:
+            return {key: value for key, value in data.items() if key != "fired"}
+        return data
 
 
 Reason = Literal[

@@ -1,45 +1,20 @@
 """The one interface between those who ask and the models that answer."""
 
-from __future__ import annotations
-
+import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from jevfilter._util import sync
 from jevfilter._util.concurrency import as_ready, in_order
-from jevfilter._util.deadlines import Deadline
-from jevfilter._util.model import Model, trusted
-from jevfilter.core.answers import Answer, NotJudged, Outcome, Response
+from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
 from jevfilter.core.questions import Question, Request
 
 logger = logging.getLogger("jevfilter")
-
-
-class JudgeInfo(Model):
-    """How a judge describes itself."""
-
-    fingerprint: str
-    """Changes whenever the same request could get other numbers."""
-
-    capacity: int = Field(default=16, ge=1)
-    """How many requests at once keep it busy."""
-
-    max_characters: int = Field(default=1_000_000, ge=1)
-    """The longest text that it takes, context included."""
-
-    max_labels: int = Field(default=255, ge=2)
-    """The most options or levels in one question."""
-
-    details: Mapping[str, str] = Field(default_factory=dict)
-    """What it found out about its model, for people to read."""
-
-    problem: NotJudged | None = None
-    """Why it cannot answer at present. The fingerprint is then `unknown`."""
 
 
 class Judge(ABC):
@@ -83,7 +58,7 @@ class Judge(ABC):
         try:
             _check_limits(request, info)
             await self.prepare(request)
-            with Deadline(timeout):
+            async with asyncio.timeout(timeout):
                 outcomes = await self.answer(request)
             return _checked(request, outcomes, info.fingerprint)
         except (ConfigError, MissingExtraError):
@@ -109,17 +84,9 @@ class Judge(ABC):
             async for item in stream:
                 yield item
 
-    def ask(self, request: Request) -> Response:
-        """The sync form of `aask`."""
-        return sync.run(self.aask(request))
-
-    def ask_many(self, requests: Iterable[Request]) -> list[Response]:
-        """The sync form of `aask_many`."""
-        return sync.run(self.aask_many(requests))
-
-    def describe(self) -> JudgeInfo:
-        """The sync form of `adescribe`."""
-        return sync.run(self.adescribe())
+    ask = sync.blocking(aask)
+    ask_many = sync.blocking(aask_many)
+    describe = sync.blocking(adescribe)
 
 
 def explain(error: Exception) -> NotJudged:
@@ -160,7 +127,7 @@ def _checked(
         outcome = outcomes.get(name)
         is_sound = type(outcome) is Answer and tuple(outcome.probabilities) == question.labels
         answers[name] = outcome if is_sound else _repaired(question, outcome)
-    return trusted(Response, {"answers": answers, "fingerprint": fingerprint})
+    return Response(answers=answers, fingerprint=fingerprint)
 
 
 def _repaired(question: Question, outcome: object) -> Outcome:

@@ -1,19 +1,19 @@
 """Finds a model's files: in a folder, in the Hugging Face cache, or else by downloading them."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json
 import logging
+import os
 from pathlib import Path
 from typing import Any, Literal
 
-from jevfilter.core.errors import ConfigError
+from jevfilter._util.folders import cache_folder
+from jevfilter.core.errors import ConfigError, require_extra
 
 logger = logging.getLogger("jevfilter")
 
-Kind = Literal["reranker", "entailment", "language"]
+Kind = Literal["reranker", "entailment", "classifier", "language"]
 
 # No pickled weights and no code: loading a model must not run anything that came with it.
 _FILES = (
@@ -25,6 +25,7 @@ _FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
+_VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt")
 
 
 class Checkpoint:
@@ -56,7 +57,8 @@ class Checkpoint:
         if not self._is_folder:
             return f"{self._repository}@{self._folder.name}"
         digest = hashlib.sha256()
-        for path in sorted(path for pattern in _FILES for path in self._folder.glob(pattern)):
+        patterns = _FILES if self.file("tokenizer.json").exists() else _FILES + _VOCABULARIES
+        for path in sorted(path for pattern in patterns for path in self._folder.glob(pattern)):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
@@ -66,25 +68,30 @@ class Checkpoint:
         """What the model can be asked, going by its head."""
         architecture = (self.config.get("architectures") or ["unknown"])[0]
         if architecture.endswith("ForSequenceClassification"):
-            if len(self.config.get("id2label", ())) == 1:
+            if len(self.labels) == 1:
                 return "reranker"
-            if self.entailment_index is not None:
-                return "entailment"
-        elif architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
+            return "classifier" if self.entailment_index is None else "entailment"
+        if architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
             return "language"
         raise ConfigError(
-            f"{self.name} ({architecture}) cannot be a judge. Name a reranker with one output, "
-            "a classifier with an `entailment` label, or an instruction-tuned language model."
+            f"{self.name} ({architecture}) cannot be a judge. Name a sequence classifier, "
+            "a reranker or an instruction-tuned language model."
         )
 
     @property
+    def labels(self) -> list[str]:
+        """A classifier's, in the order of its outputs."""
+        named = self.config.get("id2label") or {}
+        count = len(named) or self.config.get("num_labels", 2)
+        return [str(named.get(str(n), f"LABEL_{n}")) for n in range(count)]
+
+    @property
     def entailment_index(self) -> int | None:
-        labels = self.config.get("id2label", {})
-        return next((int(i) for i, n in labels.items() if n.lower().startswith("entail")), None)
+        return next((i for i, n in enumerate(self.labels) if n.lower().startswith("entail")), None)
 
     def download(self) -> Path:
-        """Make sure that the weights and the tokenizer are on disk, and return their folder."""
-        if self._missing() and not self._is_folder:
+        """Make sure that the weights are on disk, and return their folder."""
+        if self.revision and (self._missing() or not self.file("tokenizer_config.json").exists()):
             logger.info("Downloading %s. This happens once.", self._repository)
             self._fetch(self._folder.name, list(_FILES))
         if missing := self._missing():
@@ -113,8 +120,23 @@ class Checkpoint:
         path = self.file("tokenizer.json")
         if not path.is_file() and self.revision:
             self._fetch(self.revision, [path.name])
+        return path if path.is_file() else self._converted_tokenizer()
+
+    def _converted_tokenizer(self) -> Path:
+        """Older models have only a vocabulary, which transformers can convert."""
+        path = cache_folder() / f"{hashlib.sha256(self.identity.encode()).hexdigest()[:16]}.json"
         if not path.is_file():
-            raise ConfigError(f"{self.name} has no tokenizer.json.")
+            if self.revision:
+                self._fetch(self.revision, ["tokenizer_config.json", *_VOCABULARIES])
+            if not any(self.file(name).is_file() for name in _VOCABULARIES):
+                raise ConfigError(f"{self.name} has no tokenizer.json.")
+            require_extra(f"The tokenizer of {self.name}", "torch", "transformers")
+            from transformers import AutoTokenizer
+
+            tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tokenizer.backend_tokenizer.save(str(draft := path.with_suffix(f".{os.getpid()}")))
+            draft.replace(path)
         return path
 
     @property
@@ -125,10 +147,7 @@ class Checkpoint:
         return sorted({self.file(n) for n in json.loads(index.read_bytes())["weight_map"].values()})
 
     def _missing(self) -> str | None:
-        needed = [self.file("tokenizer.json"), *self.weight_files]
-        if not self._is_folder:
-            needed.append(self.file("tokenizer_config.json"))
-        return next((path.name for path in needed if not path.is_file()), None)
+        return next((path.name for path in self.weight_files if not path.is_file()), None)
 
     def _cached(self, revision: str) -> Path | None:
         from huggingface_hub import try_to_load_from_cache

@@ -1,7 +1,5 @@
 """Checks a judge end to end, with questions whose answers are known."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import AsyncIterator, Sequence

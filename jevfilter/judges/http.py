@@ -21,6 +21,8 @@ from jevfilter.judges.startup import StaleError
 if TYPE_CHECKING:
     import aiohttp
 
+PRIORITY = {"interactive": 0, "bulk": 1}
+"""The lower goes first, on a vLLM with `--scheduling-policy priority`."""
 CONNECT_SECONDS = 3
 START_SECONDS = 60
 """For each call that checks a server. The first read may have to compile kernels."""

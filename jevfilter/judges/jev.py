@@ -1,7 +1,5 @@
 """A judge for any server that speaks Jev's `/v1/systemone`."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import hashlib
@@ -16,14 +14,12 @@ from pydantic import Field
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.loops import PerLoop
 from jevfilter._util.model import Model
-from jevfilter.core.answers import NotJudged, Outcome, Span
+from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome, Span
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged, require_extra
 from jevfilter.core.names import check_known, join_name, split_name, validated
 from jevfilter.core.questions import Question, Request, Score, YesNo
 from jevfilter.judges import jev_format
-from jevfilter.judges.base import JudgeInfo
-from jevfilter.judges.canvas.vllm_protocol import PRIORITY
-from jevfilter.judges.http import Reply, Server
+from jevfilter.judges.http import PRIORITY, Reply, Server
 from jevfilter.judges.startup import Session, StaleError, StartingJudge
 from jevfilter.text.windows import combine, cut_by_words
 
@@ -75,14 +71,7 @@ class JevJudge(StartingJudge):
     ) -> None:
         super().__init__()
         require_extra("The Jev judge", "jev", "aiohttp")
-        self._options = validated(
-            _Options,
-            model=model,
-            joint=joint,
-            window_words=window_words,
-            concurrency=concurrency,
-            retries=retries,
-        )
+        self._options = validated(_Options, locals())
         is_hosted = f"{url}/".startswith(f"{HOSTED}/")  # Its key goes to nobody else.
         variable = "TYPESAFE_API_KEY" if is_hosted else "JEV_API_KEY"
         api_key = api_key or os.environ.get(variable)
@@ -115,7 +104,7 @@ class JevJudge(StartingJudge):
             fix = " To use any chat model on vLLM, name it as vllm:URL?read=next-token."
             raise ConfigError(
                 f"{server.name} refused a trial question ({reply.status}): {reply.complaint}"
-                + fix * (reply.status == 501)
+                + (fix if reply.status == 501 else "")
             )
         if options.joint and not reply.body.get("joint"):
             raise ConfigError(f"{server.name} ignores `joint`, which is vLLM's. Remove it.")

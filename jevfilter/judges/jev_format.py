@@ -1,7 +1,5 @@
 """Our questions in Jev's wire format, and its answers in ours. Nothing that comes is trusted."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

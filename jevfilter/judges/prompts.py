@@ -1,7 +1,5 @@
 """How a question is put to a language model that answers with the label's own words."""
 
-from __future__ import annotations
-
 from jevfilter.core.questions import Choice, Question, YesNo
 
 
@@ -13,7 +11,8 @@ def spoken(label: str) -> str:
 def whole_label_wording(question: Question) -> tuple[str, str]:
     """What goes before and after the text."""
     text = question.text.strip()
-    text += "?" * text[-1].isalnum()
+    if text[-1].isalnum():
+        text += "?"
     if isinstance(question, YesNo):
         return "", f"\n\nQuestion: {text}\n\nAnswer yes or no."
     meanings = question.descriptions if isinstance(question, Choice) else {}

@@ -1,41 +1,31 @@
 """Turns a string into a judge."""
 
-from __future__ import annotations
-
 import os
+import pkgutil
 import re
-from typing import Protocol
 
 from jevfilter.broker.address import SCHEMES
 from jevfilter.core.errors import ConfigError
 from jevfilter.judges.base import Judge
-from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
-from jevfilter.judges.fitted.judges import CascadeJudge, FamiliarJudge, ProbeJudge, StudentJudge
-from jevfilter.judges.jev import JevJudge
-from jevfilter.judges.local.judge import LocalJudge
-from jevfilter.judges.redis.judge import RedisJudge
 
 FORMS = (
-    "local[:MODEL], redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL, jev[:URL], student:PATH, "
-    "cascade:PATH, probe:PATH or familiar:PATH"
+    "local[:MODEL], classifier:MODEL, redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL, jev[:URL], "
+    "student:PATH, cascade:PATH, probe:PATH or familiar:PATH"
 )
 
-
-class _Named(Protocol):
-    def _from_name(self, name: str) -> Judge: ...
-
-
-_KINDS: dict[str, _Named] = {
-    "local": LocalJudge,
-    "vllm": VllmJudge,
-    "torch": TorchJudge,
-    "jev": JevJudge,
-    "student": StudentJudge,
-    "cascade": CascadeJudge,
-    "probe": ProbeJudge,
-    "familiar": FamiliarJudge,
-    **dict.fromkeys(SCHEMES, RedisJudge),
+KINDS = {
+    "local": "local.judge:LocalJudge",
+    "classifier": "local.classifier:ClassifierJudge",
+    "vllm": "canvas.judges:VllmJudge",
+    "torch": "canvas.judges:TorchJudge",
+    "jev": "jev:JevJudge",
+    "student": "fitted.judges:StudentJudge",
+    "cascade": "fitted.judges:CascadeJudge",
+    "probe": "fitted.judges:ProbeJudge",
+    "familiar": "fitted.judges:FamiliarJudge",
+    **dict.fromkeys(SCHEMES, "redis.judge:RedisJudge"),
 }
+"""Each kind's class in this package. Its `_from_name` gets the whole string."""
 
 
 def resolve_judge(judge: Judge | str | None = None) -> Judge:
@@ -48,8 +38,9 @@ def resolve_judge(judge: Judge | str | None = None) -> Judge:
         raise ConfigError(f"a judge is a string or a Judge, not a {type(judge).__name__}")
     # Only the kind is ever quoted. The rest of a URL may hold a password.
     kind = re.split(r"[^\w+-]", judge, maxsplit=1)[0]
-    if kind in _KINDS and judge[len(kind) : len(kind) + 1] in {"", ":", "?"}:
-        return _KINDS[kind]._from_name(judge)
+    if kind in KINDS and judge[len(kind) : len(kind) + 1] in {"", ":", "?"}:
+        found: Judge = pkgutil.resolve_name(f"{__package__}.{KINDS[kind]}")._from_name(judge)
+        return found
     if kind in {"http", "https"}:
         raise ConfigError("say what the server speaks: put vllm: or jev: before its URL.")
     raise ConfigError(f"there is no judge of the kind {kind!r}. Use {FORMS}.")

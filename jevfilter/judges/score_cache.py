@@ -1,7 +1,5 @@
 """A judge around another, which keeps its answers in a file. The file holds none of the texts."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import sqlite3
@@ -10,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jevfilter._util.folders import cache_folder
-from jevfilter.core.answers import Response
+from jevfilter.core.answers import JudgeInfo, Response
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Request
 from jevfilter.core.serialization import decode, encode, encode_request
-from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.base import Judge
+from jevfilter.judges.roles import is_negated_topic
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4A455653
@@ -49,9 +48,10 @@ class ScoreCache(Judge):
     async def answer(self, request: Request) -> Response:
         info = await self.adescribe()
         # A judge that abstains has its inner judge's fingerprint, and must not get its answers.
-        key = hashlib.sha256(
-            encode_request(request) + info.details.get("abstains", "").encode()
-        ).digest()
+        salt = info.details.get("abstains", "")
+        if any(map(is_negated_topic, request.questions.values())):
+            salt += "negated"  # Older files hold another model's answers to these.
+        key = hashlib.sha256(encode_request(request) + salt.encode()).digest()
         with self._errors():
             query = "SELECT response, seconds FROM scores WHERE fingerprint = ? AND request = ?"
             row = self._file.execute(query, (info.fingerprint, key)).fetchone()

@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from jevfilter.core.answers import Outcome, Response
+from jevfilter.core.answers import JudgeInfo, Outcome, Response
 from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
 from jevfilter.core.questions import Request
-from jevfilter.judges.base import Judge, JudgeInfo, explain
+from jevfilter.judges.base import Judge, explain
 
 PAUSE_SECONDS = 1.0
 """After a failed start, callers get that failure at once for this long."""
@@ -111,9 +111,7 @@ class StartingJudge(Judge):
             session = _session(await start.result(max_wait=PAUSE_SECONDS))
             try:
                 answers = await session.answer(request)
-                return Response.model_construct(
-                    answers=answers, fingerprint=session.info.fingerprint
-                )
+                return Response(answers=answers, fingerprint=session.info.fingerprint)
             except StaleError as error:
                 failure = error.failure
                 self._current(stale=start)

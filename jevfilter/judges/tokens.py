@@ -1,7 +1,5 @@
 """Tokenises users' text so that it stays text."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -100,6 +98,12 @@ class PlainTokenizer:
     def is_blank(self, number: int) -> bool:
         """Whether a token says nothing: white space, or the unknown token."""
         return number in self._unknown or not self._tokenizer.decode([number]).strip()
+
+    def frame(self) -> tuple[Ids, Ids]:
+        """The control tokens before and after a single text."""
+        wrapped, bare = self.template("a", wrapped=True), self.template("a")
+        start = wrapped.index(bare[0])
+        return wrapped[:start], wrapped[start + len(bare) :]
 
     def pair_template(self) -> PairTemplate:
         pair = self._tokenizer.encode("a", "b")

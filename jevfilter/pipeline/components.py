@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,7 +17,7 @@ from pydantic import (
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.pipeline.filter import FilterResult, Passage, RelevanceFilter
-from jevfilter.policy import Policy
+from jevfilter.policy import Policy, PolicySources
 from jevfilter.policy.rules import Threshold
 
 
@@ -30,7 +29,7 @@ def _policy(source: Any) -> Policy:
 # or serialised is a judge's safe name, never a string that may hold a password.
 if TYPE_CHECKING:
     JudgeField = Judge | str | None
-    PolicyField = Policy | str | Path
+    PolicyField = PolicySources
 else:
     JudgeField = Annotated[
         Any, PlainValidator(resolve_judge), PlainSerializer(lambda j: resolve_judge(j).name)

@@ -1,31 +1,27 @@
 """Prunes the passages that do not help with a query."""
 
-from __future__ import annotations
-
 import math
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from jevfilter._util import sync
 from jevfilter._util.concurrency import in_order
-from jevfilter._util.model import Model, trusted
-from jevfilter._util.problems import describe
-from jevfilter.core.answers import NotJudged, Outcome
+from jevfilter._util.model import Model, per_model
+from jevfilter.core.answers import Evidence, NotJudged
 from jevfilter.core.arguments import checked_timeout, listed
-from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
-from jevfilter.core.questions import Lane, Request
-from jevfilter.core.verdicts import PassageVerdict, result_of
+from jevfilter.core.errors import NotJudgedError, not_judged
+from jevfilter.core.questions import Lane
+from jevfilter.core.verdicts import PassageVerdict
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.pipeline.selection import Candidate, select
-from jevfilter.policy import FilterPolicy, Policy
-from jevfilter.policy.guarantees import Coverage
-
-HISTORY_CHARACTERS = 400
-"""How much of the end of a conversation goes before a follow-up query."""
+from jevfilter.pipeline.decide import results_of
+from jevfilter.pipeline.prepare import Subject, context_of, with_history
+from jevfilter.pipeline.score import Scorer, judges_for
+from jevfilter.pipeline.selection import Candidate, decide_passages
+from jevfilter.policy import FilterPolicy, Policy, PolicySources
+from jevfilter.policy.combining import adjusted
 
 
 class Passage(Model):
@@ -88,7 +84,7 @@ class RelevanceFilter:
 
     Args:
         judge: A judge or its name. By default `$JEVFILTER_JUDGE`, or else `local`.
-        policy: A policy, a built-in policy's name, or the path of a policy file.
+        policy: A policy, a built-in policy's name, the path of a policy file, or a list of those.
         threshold: Keep a passage whose relevance is at least this.
         top_k: Keep at most this many.
         min_keep: Keep the best this many, even below the threshold.
@@ -105,7 +101,7 @@ class RelevanceFilter:
         self,
         judge: Judge | str | None = None,
         *,
-        policy: Policy | str | os.PathLike[str] = "relevance",
+        policy: PolicySources = "relevance",
         threshold: float | None = None,
         top_k: int | None = None,
         min_keep: int | None = None,
@@ -131,6 +127,7 @@ class RelevanceFilter:
         self._metadata_keys = listed(metadata_keys, "metadata_keys")
         self._count_tokens = count_tokens or estimate_tokens
         self._timeout = checked_timeout(timeout)
+        self._scorer(self.policy.for_filter())  # A mistake in a rule's judge shows now.
 
     async def afilter(
         self,
@@ -152,50 +149,13 @@ class RelevanceFilter:
         ]
         if not items:
             return FilterResult(passages=(), verdicts=(), indices=(), shadow=policy.shadow)
-        query = _with_history(query, listed(history, "history"))
-        questions = {
-            name: rule.to_question(query)
-            for name, rule in policy.rules.items()
-            if query or not rule.needs_query
-        }
-        unasked: dict[str, Outcome] = dict.fromkeys(
-            policy.rules, NotJudged(cause="bad_input", message="the query is empty")
-        )
-
-        info = await self.judge.adescribe()
-
-        async def assess(passage: Passage) -> Candidate:
-            outcomes, fingerprint = unasked, info.fingerprint
-            if questions:
-                request = Request(
-                    text=passage.text,
-                    context=self._context(passage),
-                    questions=questions,
-                    tenant=tenant,
-                    lane=lane,
-                    timeout=self._timeout,
-                )
-                response = await self.judge.aask(request)
-                outcomes, fingerprint = unasked | dict(response.answers), response.fingerprint
-            is_answered = any(outcome.judged for outcome in outcomes.values())
-            rules = policy.rules_for(fingerprint if is_answered else None)
-            results = {name: result_of(rule, outcomes[name]) for name, rule in rules.items()}
-            tokens = 0 if policy.token_budget is None else self._count_tokens(passage.text)
-            return Candidate(results, fingerprint, passage.pinned, tokens, len(passage.text))
-
-        # Longest first, so that no long passage is left running alone at the end.
-        order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
-        assessed: dict[int, Candidate] = {}
-        for _ in range(2):
-            found = await in_order(lambda index: assess(items[index]), order, info.capacity)
-            assessed.update(zip(order, found, strict=True))
-            origins = {n: c.fingerprint for n, c in assessed.items() if _has_score(c)}
-            if len(set(origins.values())) <= 1:
-                break
-            # The model was replaced midway, and two models' numbers must not be ranked together.
-            info = await self.judge.adescribe()
-            order = [n for n, origin in origins.items() if origin != info.fingerprint]
-        candidates = [assessed[index] for index in range(len(items))]
+        query = with_history(query, listed(history, "history"))
+        subjects = [
+            Subject(p.text, query, context_of({k: p.metadata.get(k) for k in self._metadata_keys}))
+            for p in items
+        ]
+        found = await _on_one_scale(self._scorer(policy, tenant, lane), subjects)
+        candidates = [self._candidate(*pair) for pair in zip(items, found, strict=True)]
         verdicts, kept = decide_passages(self.policy, candidates, self._doubt())
         return FilterResult(
             passages=tuple(items),
@@ -222,24 +182,32 @@ class RelevanceFilter:
         """Each text's relevance and no more, all on one scale. What is not judged is raised."""
         if not query.strip():
             raise not_judged("bad_input", "the query is empty")
-        policy = self.policy.for_filter()
-        name = policy.ranking_rule
-        questions = {name: policy.rules[name].to_question(query)}
-        shared = vars(Request(text="", questions=questions, tenant=tenant, timeout=self._timeout))
-        requests = [trusted(Request, shared | {"text": text}) for text in texts]
-        responses = await self.judge.aask_many(requests)
-        answers = []
-        for response in responses:
-            outcome = response.answers[name]
+        table = _ranking_only(self.policy.for_filter())
+        name, subjects = table.ranking_rule, [Subject(text, query) for text in texts]
+        found = [one[name] for one in await _on_one_scale(self._scorer(table, tenant), subjects)]
+        scores = []
+        for outcome, _ in found:
             if not outcome.judged:
                 raise NotJudgedError(outcome)
-            answers.append(outcome)
-        fingerprints = {response.fingerprint for response in responses}
-        if len(fingerprints) > 1:
-            raise not_judged("unavailable", "the model was replaced midway")
-        rule = policy.rules_for(min(fingerprints, default=None))[name]
-        scores = [answer.probability(*rule.when) for answer in answers]
-        return list(map(rule.calibration.apply, scores)) if rule.calibration else scores
+            scores.append(outcome.probability(*table.rules[name].when))
+        calibration = table.rules_for(found[0].fingerprint if found else None)[name].calibration
+        return list(map(calibration.apply, scores)) if calibration else scores
+
+    async def _unscored(self, why: NotJudged) -> PassageVerdict:
+        """The verdict on something that no judge can be asked about."""
+        evidence = await self._scorer(self.policy.for_filter()).unscored(why)
+        return decide_passages(self.policy, [self._candidate(Passage(text=""), evidence)])[0][0]
+
+    def _scorer(
+        self, table: FilterPolicy, tenant: str = "default", lane: Lane = "interactive"
+    ) -> Scorer:
+        return Scorer(table, judges_for(table, self.judge), tenant, lane, self._timeout)
+
+    def _candidate(self, passage: Passage, evidence: Mapping[str, Evidence]) -> Candidate:
+        table = self.policy.for_filter()
+        results, _, fingerprint = results_of(table, evidence)
+        tokens = 0 if table.token_budget is None else self._count_tokens(passage.text)
+        return Candidate(results, fingerprint, passage.pinned, tokens, len(passage.text))
 
     def _doubt(self) -> str | None:
         """How this filter differs from the one that its policy was calibrated with."""
@@ -250,86 +218,45 @@ class RelevanceFilter:
             return "the budget's tokens are counted in another way"
         return None
 
-    def _context(self, passage: Passage) -> str:
-        shown = ((key, passage.metadata.get(key)) for key in self._metadata_keys)
-        return "\n".join(f"{key}: {value}" for key, value in shown if value is not None)
 
-
-def _has_score(candidate: Candidate) -> bool:
-    return any(result.confidence is not None for result in candidate.results.values())
-
-
-def decide_passages(
-    policy: Policy, candidates: Sequence[Candidate], doubt: str | None = None
-) -> tuple[list[PassageVerdict], list[int]]:
-    """Go from the rules' results to verdicts, and to the indices that stay."""
-    section, label = policy.for_filter(), policy.label
-    decisions, kept = select(section, candidates)
-    coverages = _coverages(section, candidates, doubt)
-    verdicts = []
-    for index, (candidate, decision) in enumerate(zip(candidates, decisions, strict=True)):
-        results, judged = candidate.results, candidate.judged
-        verdicts.append(
-            PassageVerdict(
-                action="keep" if decision.keep else "drop",
-                judged=judged,
-                confidence=results[section.ranking_rule].confidence if judged else None,
-                reason=decision.reason,
-                rule=decision.rule,
-                span=results[decision.rule].span,
-                rules=results,
-                index=index,
-                policy=label,
-                fingerprint=candidate.fingerprint,
-                calibrated=judged and results[section.ranking_rule].raw is not None,
-                guarantee=coverages[index],
-            )
+@per_model
+def _ranking_only(table: FilterPolicy) -> FilterPolicy:
+    name, guarantee = table.ranking_rule, table.guarantee
+    if guarantee:
+        guarantee = guarantee.model_copy(
+            update={"fingerprint": table.by_rule(guarantee.fingerprint)[name]}
         )
-    return verdicts, kept
+    return table.model_copy(update={"rules": {name: table.rules[name]}, "guarantee": guarantee})
 
 
-def _coverages(
-    policy: FilterPolicy, candidates: Sequence[Candidate], doubt: str | None
-) -> Sequence[Coverage | None]:
-    guarantee = policy.guarantee
-    if not guarantee:
-        return [None] * len(candidates)
-    own = [
-        "the passage is pinned" if c.pinned else guarantee.doubt_about_text(c.characters, c.judged)
-        for c in candidates
-    ]
-    changed, crowd = guarantee.doubt_about_settings(policy.settings) or doubt, None
-    if guarantee.passages:  # The passages compete, so each one's action rests on all.
-        fewest, most = guarantee.passages
-        if not fewest <= len(candidates) <= most:
-            crowd = f"only queries with {fewest:,} to {most:,} passages were seen"
-        elif any(own):
-            crowd = "it competes with a passage that is not covered"
-    return [guarantee.coverage([changed, reason, crowd]) for reason in own]
+async def _on_one_scale(scorer: Scorer, subjects: Sequence[Subject]) -> list[dict[str, Evidence]]:
+    """Score a query's passages. Two models' numbers are never left to be ranked together.
 
+    If a model is replaced midway, all are scored again. If that happens twice, the passages that
+    the latest model did not score are not judged.
+    """
+    # Longest first, so that no long passage is left running alone at the end.
+    order = sorted(range(len(subjects)), key=lambda index: -len(subjects[index].text))
+    found: list[dict[str, Evidence]] = [{}] * len(subjects)
+    latest: dict[str, str] = {}
 
-def adjusted(policy: Policy, threshold: float | None, screen: bool, **settings: Any) -> Policy:
-    """Write the constructor's arguments into the policy, so that a verdict names what ran."""
-    section, given = policy.for_filter(), {k: v for k, v in settings.items() if v is not None}
-    if not (given or screen or threshold is not None):
-        return policy
-    table = section.model_dump() | given
-    if threshold is not None:
-        table["rules"][section.ranking_rule]["threshold"] = threshold
-    if screen:
-        for name, rule in Policy.load("injection").for_filter().rules.items():
-            if rule.action == "drop":
-                table["rules"].setdefault(name, rule)
-    try:
-        return policy.model_copy(update={"filter": FilterPolicy.model_validate(table)})
-    except ValidationError as error:
-        raise ConfigError(describe(error, FilterPolicy, lambda place: place[-1])) from None
+    async def score(index: int) -> None:
+        found[index] = evidence = await scorer.score(subjects[index])
+        for name, (outcome, fingerprint) in evidence.items():
+            if outcome.judged:
+                latest[name] = fingerprint
 
-
-def _with_history(query: str, history: Sequence[str]) -> str:
-    if not query.strip():
-        return ""
-    earlier = " ".join(history)
-    if len(earlier) > HISTORY_CHARACTERS:
-        earlier = earlier[-HISTORY_CHARACTERS:].split(" ", 1)[-1]
-    return f"{earlier} {query}".strip()
+    for _ in range(2):
+        await in_order(score, order, await scorer.capacity())
+        stale = [
+            (index, name)
+            for name, wanted in latest.items()
+            for index, evidence in enumerate(found)
+            if evidence[name].fingerprint != wanted and evidence[name].outcome.judged
+        ]
+        if not stale:
+            return found
+    for index, name in stale:
+        replaced = NotJudged(cause="unavailable", message="the model was replaced midway")
+        found[index][name] = Evidence(replaced, latest[name])
+    return found

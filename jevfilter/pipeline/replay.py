@@ -1,26 +1,21 @@
-"""Decides a past item again under another policy, from the confidences that were recorded."""
+"""Decides a past text again under another policy, from the evidence in its verdict."""
 
-from __future__ import annotations
-
-from jevfilter.core.verdicts import ModerationVerdict, result_for
-from jevfilter.pipeline.moderator import decide_results
+from jevfilter.core.answers import Answer, Evidence
+from jevfilter.core.verdicts import ModerationVerdict
+from jevfilter.pipeline.decide import decide_text
 from jevfilter.policy import Policy
 
 
 def redecided(verdict: ModerationVerdict, was: Policy, now: Policy) -> ModerationVerdict | None:
     """`None` if the new policy asks something that the old one did not get an answer to."""
-    old_rules = was.for_moderation().rules
-    answered = {
-        old_rules[name].wording: result
-        for name, result in verdict.rules.items()
-        if result.confidence is not None
-    }
-    table = now.for_moderation()
-    if not all(rule.wording in answered for rule in table.rules.values()):
+    old, recorded = was.for_moderation(), {}
+    for name, fingerprint in old.by_rule(verdict.fingerprint).items():
+        rule, result = old.rules[name], verdict.rules[name]
+        if (raw := result.confidence if result.raw is None else result.raw) is not None:
+            shares = dict.fromkeys(rule.when, 0.0) | {rule.when[0]: raw, "": 1 - raw}
+            answer = Answer(probabilities=shares, span=result.span)
+            recorded[rule.wording, rule.judge] = Evidence(answer, fingerprint)
+    asked = {name: (rule.wording, rule.judge) for name, rule in now.for_moderation().rules.items()}
+    if not recorded.keys() >= set(asked.values()):
         return None
-    rules, results = table.rules_for(verdict.fingerprint), {}
-    for name, rule in rules.items():
-        old = answered[rule.wording]
-        raw = old.confidence if old.raw is None else old.raw
-        results[name] = result_for(rule, raw or 0, old.span)
-    return decide_results(now, rules, results, verdict.fingerprint)
+    return decide_text(now, {name: recorded[key] for name, key in asked.items()}, None)

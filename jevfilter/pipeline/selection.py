@@ -1,12 +1,10 @@
 """Decides which passages stay. Pure: no model and no I/O, so a decision can be replayed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from jevfilter.core.verdicts import Reason, RuleResult
-from jevfilter.policy import FilterPolicy
+from jevfilter.core.verdicts import Coverage, PassageVerdict, Reason, RuleResult
+from jevfilter.policy import FilterPolicy, Policy
 
 
 @dataclass(frozen=True)
@@ -96,3 +94,52 @@ def _limit_reached(policy: FilterPolicy, count: int, tokens: int) -> Reason | No
     if policy.token_budget is not None and tokens > policy.token_budget:
         return "token_budget"
     return None
+
+
+def decide_passages(
+    policy: Policy, candidates: Sequence[Candidate], doubt: str | None = None
+) -> tuple[list[PassageVerdict], list[int]]:
+    """Go from the rules' results to verdicts, and to the indices that stay."""
+    section, label = policy.for_filter(), policy.label
+    decisions, kept = select(section, candidates)
+    coverages = _coverages(section, candidates, doubt)
+    verdicts = []
+    for index, (candidate, decision) in enumerate(zip(candidates, decisions, strict=True)):
+        results, judged = candidate.results, candidate.judged
+        verdicts.append(
+            PassageVerdict(
+                action="keep" if decision.keep else "drop",
+                judged=judged,
+                confidence=results[section.ranking_rule].confidence if judged else None,
+                reason=decision.reason,
+                rule=decision.rule,
+                span=results[decision.rule].span,
+                rules=results,
+                index=index,
+                policy=label,
+                fingerprint=candidate.fingerprint,
+                calibrated=judged and results[section.ranking_rule].raw is not None,
+                guarantee=coverages[index],
+            )
+        )
+    return verdicts, kept
+
+
+def _coverages(
+    policy: FilterPolicy, candidates: Sequence[Candidate], doubt: str | None
+) -> Sequence[Coverage | None]:
+    guarantee = policy.guarantee
+    if not guarantee:
+        return [None] * len(candidates)
+    own = [
+        "the passage is pinned" if c.pinned else guarantee.doubt_about_text(c.characters, c.judged)
+        for c in candidates
+    ]
+    changed, crowd = guarantee.doubt_about_settings(policy.settings) or doubt, None
+    if guarantee.passages:  # The passages compete, so each one's action rests on all.
+        fewest, most = guarantee.passages
+        if not fewest <= len(candidates) <= most:
+            crowd = f"only queries with {fewest:,} to {most:,} passages were seen"
+        elif any(own):
+            crowd = "it competes with a passage that is not covered"
+    return [guarantee.coverage([changed, reason, crowd]) for reason in own]

@@ -1,7 +1,5 @@
 """Reads policy files, and the built-in policies that they include."""
 
-from __future__ import annotations
-
 import functools
 import os
 import tomllib
@@ -14,7 +12,7 @@ from pydantic import ValidationError
 from jevfilter._util.problems import describe, suggestion
 from jevfilter.core.errors import PolicyError
 from jevfilter.policy.guarantees import Calibration, log_odds
-from jevfilter.policy.rules import NOT_WORDING, THRESHOLDS, Rule
+from jevfilter.policy.rules import NOT_WORDING, THRESHOLDS, TRUSTED, Rule
 from jevfilter.policy.tables import FORMAT_VERSION, Policy
 from jevfilter.policy.toml_file import TomlFile
 
@@ -22,6 +20,7 @@ BUILT_IN = ("relevance", "safety", "spam", "injection", "groundedness")
 
 # Each of these answers in place of `question`. Kept under a new wording, it would override it.
 _FOLLOW_THE_QUESTION = ("statements", "unless", "bias", "reranker")
+_ASKING = {"question", "labels"}
 
 
 def load(source: str | os.PathLike[str]) -> Policy:
@@ -67,7 +66,7 @@ def _parse(file: TomlFile, default_name: str) -> Policy:
         if isinstance(table.get(section), dict):
             _include(file, section, table[section])
     try:
-        return Policy.model_validate({"name": default_name} | table)
+        return Policy.model_validate({"name": default_name} | table, context=TRUSTED)
     except ValidationError as error:
         raise PolicyError(describe(error, Policy, file.where)) from None
 
@@ -93,10 +92,10 @@ def _include(file: TomlFile, section: str, table: dict[str, Any]) -> None:
         return
     for name, rule in own.items():
         if isinstance(rule, dict) and name in rules:
-            stale = _FOLLOW_THE_QUESTION if "question" in rule else ()
+            stale = _FOLLOW_THE_QUESTION if rule.keys() & _ASKING else ()
             base = rules[name] if rule.keys() <= NOT_WORDING else rules[name].uncalibrated()
             rule = base.model_dump(exclude_unset=True, exclude=set(stale)) | rule
-        elif isinstance(rule, dict) and "question" not in rule and rules:
+        elif isinstance(rule, dict) and not rule.keys() & _ASKING and rules:
             hint = suggestion(name, rules)
             raise file.mistake(
                 (section, "rules", name),

@@ -1,7 +1,5 @@
 """What calibrating leaves in a policy: a map for each rule's confidence, and a promise."""
 
-from __future__ import annotations
-
 import bisect
 import hashlib
 import itertools
@@ -13,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from jevfilter._util.model import Model, Probability
+from jevfilter.core.verdicts import Coverage
 
 MAX_LOG_ODDS = 40.0
 """Stands for a probability of exactly 1, and its negative for 0."""
@@ -151,8 +150,9 @@ class Guarantee(Model):
         sure = "As an estimate, with no guarantee"
         if self.confidence:
             sure = f"With {100 * self.confidence:.6g}% confidence"
-        scope = f", on average per {self.per}" * bool(self.per)
-        scope += f", in each {self.strata}" * bool(self.strata)
+        scope = f", on average per {self.per}" if self.per else ""
+        if self.strata:
+            scope += f", in each {self.strata}"
         return f"{sure}, {' and '.join(map(str, self.targets))}{scope}."
 
     def coverage(self, doubts: Iterable[str | None]) -> Coverage:
@@ -172,15 +172,3 @@ class Guarantee(Model):
         return (
             None if settings == self.settings else "the policy has changed since it was calibrated"
         )
-
-
-class Coverage(Model):
-    """Whether a policy's guarantee extends to a verdict."""
-
-    covered: bool
-
-    promise: str
-    """The guarantee, in words. It is about many verdicts, never about one."""
-
-    reason: str | None = None
-    """Why this one is not covered."""

@@ -1,22 +1,31 @@
 """Rules: a question, and what follows from its confidence."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from jevfilter._util.model import Model, derived
-from jevfilter.core.answers import NotJudged
-from jevfilter.core.questions import Choice, Combine, Question, Score, YesNo
+from jevfilter._util.model import Model, per_model
+from jevfilter.core.answers import UNKNOWN, NotJudged
+from jevfilter.core.questions import OTHER, Choice, Combine, Question, Score, YesNo
 from jevfilter.policy.guarantees import Calibration, digest, probability_of
 from jevfilter.text.strings import fill, placeholders
 
 THRESHOLDS = ("threshold", "review_threshold")
 
-NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration"}
-"""The keys of a rule that leave its raw confidence as it is."""
+NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration", "judge"}
+"""The keys of a rule that leave its question as it is."""
+TRUSTED = {"trusted": True}
+"""The validation context for a policy that may name judges."""
+_SECRET = re.compile(r"://[^/]*:.*@|(password|secret|token|key)=")
 
 
 def _check_threshold(value: Any) -> Any:
@@ -67,6 +76,34 @@ class Rule(Model):
     calibration: Calibration | None = None
     """Makes the confidence a probability. The thresholds are then on that scale."""
 
+    judge: str | None = None
+    """The name of the judge that scores this rule. By default, the filter's or the moderator's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_labels(cls, rule: Any) -> Any:
+        """`labels` is short for a choice between a classifier's labels that count and the rest."""
+        if not isinstance(rule, dict) or "labels" not in rule:
+            return rule
+        rule = {"question": "Which label fits the text?"} | rule
+        labels = rule.pop("labels")
+        labels = [labels] if isinstance(labels, str) else labels
+        if not isinstance(labels, list | tuple) or not labels or rule.keys() & {"options", "when"}:
+            raise ValueError('`labels` is a list such as ["toxic"], without `options` or `when`')
+        return rule | {"options": [*labels, OTHER], "when": labels}
+
+    @field_validator("judge")
+    @classmethod
+    def _check_judge(cls, judge: str | None, info: ValidationInfo) -> str | None:
+        if judge is not None and not (info.context or {}).get("trusted"):
+            raise ValueError(
+                "a judge loads a model or calls an address, so only a policy file may name one. "
+                f"For data of your own, call Policy.model_validate(data, context={TRUSTED})"
+            )
+        if _SECRET.search(judge or ""):
+            raise ValueError("policies are stored and shown, so put its secret in the environment")
+        return judge
+
     @field_validator("when", "statements", "unless", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
@@ -107,13 +144,19 @@ class Rule(Model):
     def _watch(self) -> tuple[str, ...]:
         return self.when
 
-    @derived
+    @property
+    def needs_query(self) -> bool:
+        """Whether the question means nothing without a query."""
+        return False
+
+    @property
+    @per_model
     def wording(self) -> str:
         """A digest of all in the rule that shapes its raw confidence."""
         return digest(self.model_dump(mode="json", exclude=NOT_WORDING, exclude_defaults=True))
 
     def suits(self, fingerprint: str) -> bool:
-        return self.calibration is None or self.calibration.fingerprint == fingerprint
+        return self.calibration is None or fingerprint in {self.calibration.fingerprint, UNKNOWN}
 
     def calibrated(
         self, calibration: Calibration, levels: Mapping[str, float], digits: int = 300
@@ -186,7 +229,6 @@ class FilterRule(Rule):
 
     @property
     def needs_query(self) -> bool:
-        """Whether the question means nothing without a query."""
         return self.reranker or any(map(placeholders, self._templates))
 
     def to_question(self, value: str = "") -> Question:

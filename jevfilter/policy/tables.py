@@ -6,12 +6,13 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from jevfilter._util.model import Model, derived
+from jevfilter._util.model import Model, per_model
+from jevfilter.core.answers import UNKNOWN
 from jevfilter.core.errors import ConfigError, PolicyError
 from jevfilter.core.questions import Question
 from jevfilter.policy.guarantees import Guarantee, digest
@@ -22,7 +23,9 @@ logger = logging.getLogger("jevfilter")
 FORMAT_VERSION = 1
 
 _NOT_SETTINGS: dict[str, Any] = dict.fromkeys(("guarantee", "order", "shadow"), True) | {
-    "rules": {"__all__": {"not_judged": True, "abstained": True, "calibration": {"spread"}}}
+    "rules": {
+        "__all__": {"not_judged": True, "abstained": True, "judge": True, "calibration": {"spread"}}
+    }
 }
 
 R = TypeVar("R", bound=Rule)
@@ -33,7 +36,13 @@ def _warn_once(message: str) -> None:
     logger.warning(message)
 
 
-class _Table(Model, Generic[R]):
+def joined(fingerprints: Iterable[str]) -> str:
+    """One fingerprint for a table, from that of each rule's evidence in turn."""
+    parts = list(fingerprints)
+    return parts[0] if len(set(parts)) == 1 else "|".join(parts)
+
+
+class BaseTable(Model, Generic[R]):
     guarantee: Guarantee | None = None
     rules: Mapping[str, R]
 
@@ -56,7 +65,8 @@ class _Table(Model, Generic[R]):
             _warn_once("The policy has changed since it was calibrated, so its guarantee is void.")
         return self
 
-    @derived
+    @property
+    @per_model
     def settings(self) -> str:
         """A digest of all that decides the actions on judged texts."""
         table = self.model_dump(mode="json", exclude=_NOT_SETTINGS, exclude_defaults=True)
@@ -67,37 +77,51 @@ class _Table(Model, Generic[R]):
         """Whether one text's action can depend on others."""
         return False
 
+    def by_rule(self, fingerprint: str) -> dict[str, str]:
+        """The inverse of `joined`. A rule that was added since then has none."""
+        parts = fingerprint.split("|")
+        if len(parts) == 1:
+            return dict.fromkeys(self.rules, fingerprint)
+        return dict(zip(self.rules, parts, strict=False))
+
     def rules_for(self, fingerprint: str | None) -> Mapping[str, R]:
-        """The rules as they apply to a judge's answers. `None` stands for no answer at all."""
+        """The rules as they apply to some evidence. `None` stands for no answer at all."""
         return self.rules if fingerprint is None else self._fitted(fingerprint)
 
-    @derived
+    @property
+    @per_model
     def _fitted(self) -> Callable[[str], Mapping[str, R]]:
-        return functools.lru_cache(16)(
-            self.model_copy()._fit
-        )  # A copy, or this would live forever.
+        # A copy, or the cache would keep this table alive.
+        return functools.lru_cache(16)(self.model_copy()._fit)
 
     def _fit(self, fingerprint: str) -> Mapping[str, R]:
-        if self.guarantee and self.guarantee.fingerprint != fingerprint:
-            raise ConfigError(
-                f"the policy's guarantee is for the judge {self.guarantee.fingerprint}, and this "
-                f"is {fingerprint}. Use that one, or run `jevfilter calibrate` with this one."
+        found = self.by_rule(fingerprint)
+        promised = self.by_rule(self.guarantee.fingerprint) if self.guarantee else {}
+        for name in promised.keys() & found.keys():
+            if found[name] not in {promised[name], UNKNOWN}:
+                raise ConfigError(
+                    f"the policy's guarantee is for the judge {promised[name]}, and this is "
+                    f"{found[name]}. Use that one, or run `jevfilter calibrate` with this one."
+                )
+        rules = self.without_guarantee(fingerprint).rules
+        if rules != self.rules:
+            _warn_once(
+                f"The policy was calibrated for another judge than {fingerprint}, so confidences "
+                "are raw. `jevfilter calibrate` fits it to this one."
             )
-        if all(rule.suits(fingerprint) for rule in self.rules.values()):
-            return self.rules
-        _warn_once(
-            f"The policy was calibrated for another judge than {fingerprint}, so confidences are "
-            "raw. `jevfilter calibrate` fits it to this one."
-        )
-        return self.without_guarantee(fingerprint).rules
+        return rules
 
-    def without_guarantee(self, fingerprint: str) -> Self:
-        """The table with no promise, and only the calibrations that suit a judge."""
-        rules = {n: r if r.suits(fingerprint) else r.uncalibrated() for n, r in self.rules.items()}
+    def without_guarantee(self, fingerprint: str = "") -> Self:
+        """The table with no promise, and only the calibrations that suit that evidence."""
+        found = self.by_rule(fingerprint)
+        rules = {
+            name: rule if rule.suits(found.get(name, UNKNOWN)) else rule.uncalibrated()
+            for name, rule in self.rules.items()
+        }
         return self.model_copy(update={"guarantee": None, "rules": rules})
 
 
-class FilterPolicy(_Table[FilterRule]):
+class FilterPolicy(BaseTable[FilterRule]):
     """The `[filter]` table."""
 
     top_k: int | None = Field(default=None, ge=0, strict=True)
@@ -131,16 +155,18 @@ class FilterPolicy(_Table[FilterRule]):
         return next(name for name, rule in self.rules.items() if rule.action == "keep")
 
 
-class ModerationPolicy(_Table[ModerationRule]):
+class ModerationPolicy(BaseTable[ModerationRule]):
     """The `[moderation]` table."""
 
     rules: Mapping[str, ModerationRule] = Field(min_length=1)
 
-    @derived
+    @property
+    @per_model
     def needs_sources(self) -> bool:
         return any(rule.about == "sources" for rule in self.rules.values())
 
-    @derived
+    @property
+    @per_model
     def questions(self) -> Mapping[str, Question]:
         """Those that are about the text itself."""
         return {n: rule.to_question() for n, rule in self.rules.items() if rule.about == "text"}
@@ -157,15 +183,19 @@ class Policy(Model):
     moderation: ModerationPolicy | None = None
 
     @classmethod
-    def load(cls, source: Policy | str | os.PathLike[str]) -> Policy:
-        """Load a built-in policy by its name, or a TOML file by its path."""
+    def load(cls, source: PolicySources) -> Policy:
+        """Load a built-in policy by its name, or a TOML file by its path. A list is combined."""
         if isinstance(source, Policy):
             return source
-        from jevfilter.policy.files import load  # That module builds on this one.
+        from jevfilter.policy.combining import combined  # Those modules build on this one.
+        from jevfilter.policy.files import load
 
-        return load(source)
+        if isinstance(source, str | os.PathLike):
+            return load(source)
+        return combined([Policy.load(one) for one in source])
 
-    @derived
+    @property
+    @per_model
     def label(self) -> str:
         """The name and a digest of the content, as verdicts record them."""
         content = self.model_dump_json(exclude_defaults=True)
@@ -188,3 +218,8 @@ class Policy(Model):
                 'Add one with include = ["safety"], or use the policy "safety".'
             )
         return self.moderation
+
+
+Table = FilterPolicy | ModerationPolicy
+PolicySource = Policy | str | os.PathLike[str]
+PolicySources = PolicySource | Sequence[PolicySource]

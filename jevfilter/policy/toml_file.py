@@ -1,14 +1,12 @@
 """Reads a versioned TOML file as people save it, and names the line of a mistake."""
 
-from __future__ import annotations
-
 import functools
+import json
 import re
 import tomllib
 from pathlib import Path
 from typing import Any, Self
 
-from jevfilter._util.encoding import unicode_encoding
 from jevfilter._util.problems import Place
 from jevfilter.core.errors import ConfigError
 
@@ -36,7 +34,7 @@ class TomlFile:
         if len(data) > MAX_BYTES:
             raise error(f"{path}: a {kind} may have at most {MAX_BYTES:,} bytes.")
         try:
-            text = data.decode(unicode_encoding(data))
+            text = data.decode(json.detect_encoding(data))
         except UnicodeDecodeError as failure:
             line = data.count(b"\n", 0, failure.start) + 1
             raise error(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None

@@ -176,9 +176,9 @@ def _runs(text: str) -> Iterator[list[int]]:
     while match := _SPACED.search(text, position):
         places = [n for n in range(*match.span()) if text[n].isalnum() or text[n] in "'’"]
         # A wide gap may be the one between two words, and the second then starts a closer run.
-        rival = _SPACED.match(text, places[-1])
-        is_rivals = rival and _width(rival[1]) < _width(match[1])
-        position = places.pop() if is_rivals else match.end()
+        following = _SPACED.match(text, places[-1])
+        is_shared = following and _width(following[1]) < _width(match[1])
+        position = places.pop() if is_shared else match.end()
         if len(places) > 1 and 2 * sum(text[n].isalpha() for n in places) > len(places):
             yield places
 

@@ -1,7 +1,5 @@
 """Cuts a long text into overlapping windows, and makes one answer of theirs."""
 
-from __future__ import annotations
-
 import bisect
 import math
 import re
@@ -10,7 +8,7 @@ from dataclasses import dataclass
 
 from jevfilter.core.answers import Answer, NotJudged, Outcome, Span
 from jevfilter.core.questions import Question, Request
-from jevfilter.text.strings import sentences
+from jevfilter.text.sentences import sentences
 
 MIN_WINDOW_TOKENS = 64
 """A question that leaves less room than this for a longer text is refused."""

@@ -1,7 +1,5 @@
 """Lines a student's log-odds up with its teacher's where it counts: at a rule's thresholds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Records what some texts are like, and how far from them is too far."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

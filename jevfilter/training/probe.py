@@ -1,7 +1,5 @@
 """Fits a linear probe to labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Runs an encoder over the texts to fit on."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 

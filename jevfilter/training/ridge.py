@@ -1,7 +1,5 @@
 """Ridge regression, with predictions for rows that it was not fitted on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Trains a student on a teacher's soft answers, and certifies what it may settle alone."""
 
-from __future__ import annotations
-
 import logging
 import math
 import random
@@ -10,12 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jevfilter._util.concurrency import in_order
-from jevfilter._util.progress import counted
 from jevfilter.calibration import bounds
-from jevfilter.core.answers import NotJudged
+from jevfilter.calibration.scoring import evidence_for
+from jevfilter.core.answers import Answer
 from jevfilter.core.errors import ConfigError, not_judged
-from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.fitted import readouts
 from jevfilter.judges.fitted.features import Encoder
@@ -23,6 +19,7 @@ from jevfilter.judges.fitted.files import Fitted
 from jevfilter.judges.fitted.manifests import EMBEDDER, Boundary, Student
 from jevfilter.judges.fitted.readouts import Array
 from jevfilter.judges.local.models import DEFAULTS
+from jevfilter.pipeline.prepare import Subject
 from jevfilter.policy import ModerationPolicy, Policy
 from jevfilter.policy.guarantees import log_odds
 from jevfilter.training import ridge
@@ -102,8 +99,11 @@ async def distil(
     if count < (needed := bounds.cases_needed(limit, 1 - confidence)):
         fewest = math.ceil(needed / _CERTIFYING_SHARE)
         raise ConfigError(f"a bound of {limit:.2%} takes at least {fewest:,} texts.")
-    # These are the rules as they will apply to the cascade, which is another judge.
-    table = policy.for_moderation().without_guarantee("a cascade")
+    # The cascade is another judge, and it is never asked a rule that names its own.
+    table = policy.for_moderation().without_guarantee()
+    if not (rules := {name: rule for name, rule in table.rules.items() if not rule.judge}):
+        raise ConfigError("every rule names its own judge, so a student would never be asked.")
+    table = table.model_copy(update={"rules": rules})
     shuffled = random.Random(0).sample(sorted(texts), len(texts))
     labelled, fingerprint = await _teacher_labels(teacher, table, shuffled)
     held_out, training = (
@@ -163,37 +163,26 @@ def certified_doubt(
 async def _teacher_labels(
     teacher: Judge, table: ModerationPolicy, texts: Sequence[str]
 ) -> tuple[_TrainingSet, str]:
-    info, fingerprints = await teacher.adescribe(), set()
-    if info.problem:
-        raise not_judged(info.problem.cause, info.problem.message)
-
-    async def ask(text: str) -> list[float] | None:
-        response = await teacher.aask(Request(text=text, questions=table.questions, lane="bulk"))
-        row = []
-        for outcome in response.answers.values():
-            if isinstance(outcome, NotJudged):
-                if outcome.retryable:
-                    raise not_judged(
-                        outcome.cause, f"{outcome.message}. Run again: scores are kept"
-                    )
-                return None
-            logs = [math.log(p) if p else -math.inf for p in outcome.probabilities.values()]
-            logs = [max(value, _LOWEST_LOG) for value in logs]
-            row += [value - sum(logs) / len(logs) for value in logs]
-        fingerprints.add(response.fingerprint)
-        return row
-
-    rows = await in_order(counted(ask, "Judged", len(texts)), texts, info.capacity)
-    answered = {text: row for text, row in zip(texts, rows, strict=True) if row}
+    found, fingerprint = await evidence_for({None: teacher}, table, list(map(Subject, texts)))
+    answered = {}
+    for text, evidence in zip(texts, found, strict=True):
+        answers = [outcome for outcome, _ in evidence.values() if outcome.judged]
+        if len(answers) == len(evidence):
+            answered[text] = [logit for answer in answers for logit in _centred_logits(answer)]
     if len(answered) < len(texts):
         logger.warning("Left out %s texts that were not judged.", f"{len(texts) - len(answered):,}")
     if len(answered) < max(FEWEST_TEXTS, len(texts) / 2):
         raise not_judged("error", "the teacher judged too few of the texts")
-    if len(fingerprints) > 1:
-        raise ConfigError("the teacher's model changed during the run. Run again.")
-    return _TrainingSet(
-        table, list(answered), np.array(list(answered.values()))
-    ), fingerprints.pop()
+    if "|" in fingerprint or ";" in fingerprint:  # The cascade checks a judge, and not evidence.
+        fingerprint = (await teacher.adescribe()).fingerprint
+    return _TrainingSet(table, list(answered), np.array(list(answered.values()))), fingerprint
+
+
+def _centred_logits(answer: Answer) -> list[float]:
+    logs = [
+        max(math.log(p), _LOWEST_LOG) if p else _LOWEST_LOG for p in answer.probabilities.values()
+    ]
+    return [value - sum(logs) / len(logs) for value in logs]
 
 
 async def _features(encoder: Encoder, texts: Sequence[str]) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent.parent
+FORMATS = ROOT / "tests" / "formats"
 
 
 def free_port():

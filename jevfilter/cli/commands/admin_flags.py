@@ -1,7 +1,5 @@
 """The flags of the commands that look after the moderation service and the server."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -13,13 +11,13 @@ from jevfilter.services.moderation.worker import EXTRA
 Parser = argparse.ArgumentParser
 
 
-def _actions(parser: Parser, module: str) -> Callable[[str, str], Parser]:
+def _actions(parser: Parser, module: str, prefix: str = "run") -> Callable[[str, str], Parser]:
     """Each action is the function of its name in the module."""
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
 
     def action(name: str, summary: str) -> Parser:
         sub = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(run=flags.late(module, f"run_{name}", "moderation", *EXTRA))
+        sub.set_defaults(run=flags.late(module, f"{prefix}_{name}", "moderation", *EXTRA))
         return sub
 
     return action
@@ -46,7 +44,7 @@ def add_audit(parser: Parser) -> None:
 
 def add_replay(parser: Parser) -> None:
     add = parser.add_argument
-    add("--policy", metavar="NAME_OR_FILE", help="default: show the recorded shadow verdicts")
+    flags.add_policy(parser, None, meaning="default: show the recorded shadow verdicts")
     add("--judge", help="ask this one where the policy has new questions")
     _add_records(parser)
     parser.set_defaults(run=flags.late("replay", "run", "moderation", *EXTRA))
@@ -69,7 +67,7 @@ def add_dead_letters(parser: Parser) -> None:
 
 
 def add_reviewers(parser: Parser) -> None:
-    action = _actions(parser, "reviewers")
+    action = _actions(parser, "accounts", "run_reviewers")
     add = action("add", "add one, or set one's password and tenants anew")
     add.epilog = "The password is asked for, or read from standard input."
     add.add_argument("--tenant", action="append", help="repeat it for several (default: default)")
@@ -77,7 +75,7 @@ def add_reviewers(parser: Parser) -> None:
 
 
 def add_keys(parser: Parser) -> None:
-    action = _actions(parser, "keys")
+    action = _actions(parser, "accounts", "run_keys")
     add = action("add", "make one, and print it this once")
     add.add_argument("--tenant", default="default", help="default: default")
     add.add_argument("--per-minute", type=flags.positive, metavar="N", help="its limit of requests")

@@ -1,7 +1,5 @@
 """`jevfilter audit`: reading the moderation service's records, and erasing some."""
 
-from __future__ import annotations
-
 import argparse
 import csv
 import getpass
@@ -78,7 +76,9 @@ def run_summary(args: argparse.Namespace) -> int:
 def run_erase(args: argparse.Namespace) -> int:
     tenant, ids = checked_tenant(args.tenant), [checked_id(item_id) for item_id in args.ids]
     judge = os.environ.get("JEVFILTER_JUDGE", "")
-    urls = [args.redis, *args.cache, *[judge] * (judge.partition("://")[0] in SCHEMES)]
+    urls = [args.redis, *args.cache]
+    if judge.partition("://")[0] in SCHEMES:
+        urls.append(judge)
     addresses = [parse_queue(url, None) for url in urls]
 
     async def erase(audit: Audit) -> dict[str, int]:
@@ -127,7 +127,9 @@ def _write(
         writer = csv.writer(out)
         for count, row in enumerate(rows, 1):
             if is_csv:
-                writer.writerows([list(row)] * (count == 1) + [list(map(escaped, row.values()))])
+                if count == 1:
+                    writer.writerow(row)
+                writer.writerow(map(escaped, row.values()))
             else:
                 print(json_line(row), file=out)
     return count

@@ -1,7 +1,5 @@
 """`jevfilter calibrate`: writes a policy that meets targets, and says what it promises."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 from collections.abc import Iterator
@@ -13,14 +11,14 @@ import numpy as np
 from jevfilter.calibration import certify, fitting
 from jevfilter.calibration.evaluation import outcomes_of
 from jevfilter.calibration.policy_text import to_toml
-from jevfilter.calibration.scoring import Scored, Table
+from jevfilter.calibration.scoring import Scored
 from jevfilter.cli.commands import labelled
 from jevfilter.cli.commands.status_codes import FAILED, NOT_JUDGED, OK
 from jevfilter.cli.io.progress import notices
 from jevfilter.cli.io.writing import check_output, save
 from jevfilter.core.errors import ConfigError
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.policy import FilterPolicy
+from jevfilter.policy import FilterPolicy, Table
 from jevfilter.policy.guarantees import Measure
 
 logger = logging.getLogger("jevfilter")
@@ -37,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
     with notices():
         rows = labelled.read(args)
         certify.check_certifiable(rows.table)
-        scored, _ = rows.scored(judge, args.scores)
+        # Without its old calibrations, it gets the latest version of each step.
+        scored, _ = rows.scored(judge, args.scores, rows.table.without_guarantee())
         _warn_if_inverted(rows.table, scored)
         targets = certify.targets_for(rows.table, values)
         try:
@@ -90,7 +89,7 @@ def _summary(table: Table, scored: Scored) -> Iterator[str]:
         yield f"  pruned     {1 - acted:.1%} of the passages, {share('tokens_saved')} of the tokens"
     else:
         for name, rule in table.rules.items():
-            blocks = f", block from {rule.threshold:.4f}" * (rule.action == "block")
+            blocks = f", block from {rule.threshold:.4f}" if rule.action == "block" else ""
             yield f"  {name}: review from {rule.review_threshold:.4f}{blocks}"
         for done, of in (("flagged", ""), ("blocked", "block_")):
             caught, wrongly = share(f"{of}recall"), share(f"{of}false_positive_rate")

@@ -1,7 +1,5 @@
 """`jevfilter dead-letters`: what the moderation worker could not accept."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import sys

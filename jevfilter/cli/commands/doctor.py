@@ -1,7 +1,5 @@
 """`jevfilter doctor`: prints what a judge is, what the checks found, and what to fix."""
 
-from __future__ import annotations
-
 import argparse
 from collections import Counter
 

@@ -1,7 +1,5 @@
 """`jevfilter eval`: measures a policy on labelled rows, with one judge or several."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging
@@ -37,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
                 raise ConfigError(f"there is no metric {name!r}. {suggestion(name, meanings)}")
         evaluations = []
         for judge, price in zip(judges, args.price or [None] * len(judges), strict=True):
-            scored, seconds = rows.scored(judge, args.scores)
+            scored, seconds = rows.scored(judge, args.scores, rows.table)
             evaluations.append(evaluate(rows.table, scored, judge.name, seconds, price))
         misses = list(_misses(evaluations, args))
         for miss in misses:

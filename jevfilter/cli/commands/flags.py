@@ -1,12 +1,11 @@
 """Flags that several commands share, and the types of their values."""
 
-from __future__ import annotations
-
 import argparse
 import csv
 import importlib
 import math
 from collections.abc import Callable
+from typing import Any
 
 from jevfilter.broker.address import DEFAULT_URL
 from jevfilter.core.errors import require_extra
@@ -56,13 +55,22 @@ def late(
     return run
 
 
-def add_policy(parser: argparse.ArgumentParser, default: str | None) -> None:
+class _Collect(argparse.Action):
+    """Like `append`, but the values given take the place of the default."""
+
+    def __call__(self, _: object, args: argparse.Namespace, value: Any, __: object = None) -> None:
+        given = getattr(args, self.dest)
+        setattr(args, self.dest, (*given, value) if isinstance(given, tuple) else (value,))
+
+
+def add_policy(
+    parser: argparse.ArgumentParser, default: str | None, flag: str = "--policy", meaning: str = ""
+) -> None:
     shown = default or "relevance for rows with a query, or else safety"
+    meaning = meaning or f"a TOML file, or one of {', '.join(BUILT_IN)} (default: {shown})"
+    meaning += "; repeat it to combine"
     parser.add_argument(
-        "--policy",
-        metavar="NAME_OR_FILE",
-        default=default,
-        help=f"a TOML file, or one of {', '.join(BUILT_IN)} (default: {shown})",
+        flag, action=_Collect, metavar="NAME_OR_FILE", default=default, help=meaning
     )
 
 

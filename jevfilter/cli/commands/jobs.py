@@ -1,7 +1,5 @@
 """What `filter`, `moderate` and `ask` do with their rows."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,12 +8,10 @@ from jevfilter.cli.io.rows import InputError, Row, RowError, as_text
 from jevfilter.cli.io.writing import Result
 from jevfilter.core.answers import Answer, NotJudged, Outcome
 from jevfilter.core.questions import Question, Request, Score
-from jevfilter.core.verdicts import result_of
 from jevfilter.judges.base import Judge
-from jevfilter.pipeline.filter import Passage, RelevanceFilter, decide_passages
-from jevfilter.pipeline.moderator import Moderator, decide_unread
-from jevfilter.pipeline.selection import Candidate
-from jevfilter.policy import FilterPolicy, ModerationPolicy
+from jevfilter.pipeline.filter import Passage, RelevanceFilter
+from jevfilter.pipeline.moderator import Moderator
+from jevfilter.policy import Table
 from jevfilter.text.strings import fill, placeholders
 
 MAX_ROWS_FOR_A_QUERY = 100_000
@@ -45,9 +41,8 @@ class Job(ABC):
                 inputs[index] = self.read(row)
             except RowError as error:
                 outcome = NotJudged(cause="bad_input", message=f"line {row.line}: {error}")
-                fingerprint = (await self.judge.adescribe()).fingerprint
                 raw = {"raw": row.source} if row.problem and row.source else {}
-                reports[index] = self.unjudged(outcome, fingerprint) | {"line": row.line} | raw
+                reports[index] = await self.unjudged(outcome) | {"line": row.line} | raw
         if inputs:
             reports |= zip(inputs, await self.report(list(inputs.values())), strict=True)
         return [Result(row, reports[index]) for index, row in enumerate(batch)]
@@ -61,7 +56,7 @@ class Job(ABC):
         """Judge a batch's good rows."""
 
     @abstractmethod
-    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
+    async def unjudged(self, outcome: NotJudged) -> Report:
         """Report on a row that never reached the judge."""
 
     @abstractmethod
@@ -115,10 +110,8 @@ class FilterJob(Job):
         )
         return [verdict.summary() for verdict in result.verdicts]
 
-    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
-        results = {name: result_of(rule, outcome) for name, rule in self._policy.rules.items()}
-        verdicts, _ = decide_passages(self._filter.policy, [Candidate(results, fingerprint)])
-        return verdicts[0].summary()
+    async def unjudged(self, outcome: NotJudged) -> Report:
+        return (await self._filter._unscored(outcome)).summary()
 
     def flatten(self, report: Report) -> Report:
         return _flat_verdict(report, self._policy) | {"reason": report.get("reason")}
@@ -141,11 +134,13 @@ class ModerateJob(Job):
             for text, sources in inputs
         ]
 
-    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
-        return decide_unread(self._moderator.policy, outcome, fingerprint).summary()
+    async def unjudged(self, outcome: NotJudged) -> Report:
+        return (await self._moderator._unscored(outcome)).summary()
 
     def flatten(self, report: Report) -> Report:
-        return _flat_verdict(report, self._moderator.policy.for_moderation())
+        return _flat_verdict(report, self._moderator.policy.for_moderation()) | {
+            "fired": report.get("fired")
+        }
 
 
 class AskJob(Job):
@@ -171,8 +166,8 @@ class AskJob(Job):
         responses = [await self.judge.aask(request) for request in inputs]
         return [self._report(r.answers["q"], r.fingerprint) for r in responses]
 
-    def unjudged(self, outcome: NotJudged, fingerprint: str) -> Report:
-        return self._report(outcome, fingerprint)
+    async def unjudged(self, outcome: NotJudged) -> Report:
+        return self._report(outcome, (await self.judge.adescribe()).fingerprint)
 
     def flatten(self, report: Report) -> Report:
         probabilities = report.get("probabilities") or {}
@@ -199,7 +194,7 @@ class AskJob(Job):
         return report | {"fingerprint": fingerprint}
 
 
-def _flat_verdict(report: Report, table: FilterPolicy | ModerationPolicy) -> Report:
+def _flat_verdict(report: Report, table: Table) -> Report:
     span, confidences = report.get("span") or {}, report.get("rules") or {}
     return (
         {key: report.get(key) for key in ("action", "judged", "confidence", "rule")}

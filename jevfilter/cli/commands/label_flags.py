@@ -1,7 +1,5 @@
 """The flags of the commands that label, measure and fit. They import their libraries when run."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Reads the labelled rows of `calibrate` and `eval`, and the policy to apply to them."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import itertools
@@ -13,15 +11,16 @@ from pathlib import Path
 
 from jevfilter._util import sync
 from jevfilter.calibration.examples import Columns, Example, usable
-from jevfilter.calibration.scoring import Scored, Table, score
+from jevfilter.calibration.scoring import Scored, score
 from jevfilter.cli.commands.flags import listed
 from jevfilter.cli.io import sheets
 from jevfilter.cli.io.detect import read_rows
 from jevfilter.cli.io.rows import InputError, Row, RowError, as_text
 from jevfilter.judges.base import Judge
 from jevfilter.judges.score_cache import ScoreCache
-from jevfilter.pipeline.filter import adjusted
-from jevfilter.policy import Policy
+from jevfilter.pipeline.score import judges_for
+from jevfilter.policy import Policy, Table
+from jevfilter.policy.combining import adjusted
 
 logger = logging.getLogger("jevfilter")
 
@@ -50,16 +49,20 @@ class Labelled:
     def table(self) -> Table:
         return self.policy.for_filter() if self.kind == "filter" else self.policy.for_moderation()
 
-    def scored(self, judge: Judge, path: Path | None) -> tuple[Scored, float]:
-        """Also give the seconds that the judge took."""
+    def scored(self, judge: Judge, path: Path | None, table: Table) -> tuple[Scored, float]:
+        """Also give the seconds that the judges took."""
         positive = "relevant" if self.kind == "filter" else "a violation"
         Columns(self.examples).check_both_classes(positive)  # Before the work, and after it.
-        with contextlib.closing(ScoreCache(judge, path)) as kept:
-            found = sync.run(score(kept, self.table, self.examples))
-        if kept.reused:
-            logger.info("Used %s kept scores of %s.", f"{kept.reused:,}", judge.name)
+        with contextlib.ExitStack() as stack:
+            caches = {
+                name: stack.enter_context(contextlib.closing(ScoreCache(own, path)))
+                for name, own in judges_for(table, judge).items()
+            }
+            found = sync.run(score(caches, table, self.examples))
+        if reused := sum(cache.reused for cache in caches.values()):
+            logger.info("Used %s kept scores of %s.", f"{reused:,}", judge.name)
         found.columns.check_both_classes(positive)
-        return found, kept.seconds
+        return found, sum(cache.seconds for cache in caches.values())
 
 
 def read(args: argparse.Namespace) -> Labelled:
@@ -99,8 +102,10 @@ class _Reader:
         } | {"1": 1, "0": 0}
         self._needs_sources = not self._is_filter and policy.for_moderation().needs_sources
         self._weighted: bool | None = None
-        self.columns = [self._text, *["query"] * self._is_filter, *self._shown]
-        self.columns += filter(None, [self._group, self._strata])
+        query = "query" if self._is_filter else None
+        self.columns = list(
+            filter(None, [self._text, query, *self._shown, self._group, self._strata])
+        )
         self.bad_rows = 0
 
     def examples(self, rows: Iterable[Row]) -> Iterator[Example]:

@@ -1,7 +1,5 @@
 """`jevfilter replay`: shows which past verdicts another policy would change."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import itertools
@@ -34,7 +32,7 @@ class _Replay:
         self._past_policy = functools.cache(audit.policy)
 
     async def verdicts(self, rows: list[Any]) -> list[ModerationVerdict | None]:
-        capacity = (await self._moderator.judge.adescribe()).capacity if self._moderator else 1
+        capacity = await self._moderator._scorer().capacity() if self._moderator else 1
         return await in_order(self._verdict, rows, capacity)
 
     async def _verdict(self, row: Any) -> ModerationVerdict | None:
@@ -78,7 +76,12 @@ def run(args: argparse.Namespace) -> int:
                     own = {"tenant": row.tenant, "id": row.id, "was": row.action, "now": new.action}
                     print_json(
                         own
-                        | {"rule": new.rule, "confidence": new.confidence, "reviewer_said": decided}
+                        | {
+                            "rule": new.rule,
+                            "fired": new.fired,
+                            "confidence": new.confidence,
+                            "reviewer_said": decided,
+                        }
                     )
         changed = {move: count for move, count in moves.items() if move[1] not in {None, move[0]}}
         details = "".join(

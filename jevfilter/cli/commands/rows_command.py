@@ -1,7 +1,5 @@
 """Runs `filter`, `moderate` or `ask` over a file's rows."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import sys

@@ -1,7 +1,5 @@
 """`jevfilter sample`: draws texts or whole queries at random, for labelling in a spreadsheet."""
 
-from __future__ import annotations
-
 import argparse
 import csv
 import hashlib
@@ -63,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         drawn, bad_rows = _drawn(rows, column, has_query, size, args)
         if not drawn:
             raise InputError(f"no row has a {column!r}. Name the column with --text-column.")
-        sheet = _sheet(drawn, [*["query"] * has_query, column])
+        sheet = _sheet(drawn, ["query", column] if has_query else [column])
         logger.info("Drew %s rows. Put 1 or 0 in the `label` of each.", f"{len(drawn):,}")
     # The byte order mark tells Excel that it is UTF-8.
     data = sheet.encode("utf-8-sig", errors="replace")
@@ -121,12 +119,13 @@ def _sheet(drawn: list[tuple[Row, float | None]], texts: list[str]) -> str:
         for name in row.fields
         if column_key(name) not in taken and not column_key(name).startswith(FIELD)
     }
-    weighted = ["weight"] * (drawn[0][1] is not None)
+    weighted = [] if drawn[0][1] is None else ["weight"]
     out = io.StringIO()
     writer = csv.writer(out)
     writer.writerow(map(escaped, [*leading, *others, *weighted, sheets.CHECK]))
     for row, weight in drawn:
         cells: list[Any] = [*map(row.get, leading), *map(row.fields.get, others)]
-        cells += [as_text(weight)] * len(weighted)
+        if weighted:
+            cells.append(as_text(weight))
         writer.writerow([*map(escaped, cells), sheets.check_of(row, texts[-1])])
     return out.getvalue()

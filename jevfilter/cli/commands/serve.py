@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jevfilter.broker.address import parse_queue
-from jevfilter.cli.commands import flags, services
+from jevfilter.cli.commands import flags
 from jevfilter.cli.commands.status_codes import OK
+from jevfilter.cli.io import logs
 from jevfilter.core.arguments import checked_timeout
 from jevfilter.core.errors import require_extra
 from jevfilter.judges.base import Judge
@@ -32,7 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8080, help="default: 8080")
     add("--no-keys", action="store_true", help="while there is no API key, answer anybody")
     flags.add_policy(parser, "safety")
-    add("--filter-policy", default="relevance", metavar="NAME_OR_FILE", help="default: relevance")
+    flags.add_policy(parser, "relevance", "--filter-policy")
     flags.add_tenants(parser)
     flags.add_database(parser)
     flags.add_redis(parser)
@@ -41,7 +42,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-pending", type=positive, default=2000, metavar="N", help="texts (default: 2000)")
     add("--max-body-mb", type=positive, default=8, metavar="MB", help="default: 8")
     add("--timeout", type=float, metavar="SECONDS", help="for each request to the judge")
-    services.add_logging(parser)
+    logs.add_flags(parser)
     parser.set_defaults(run=run)
 
 
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     )
     from jevfilter.services.server.serving import listen, serve
 
-    services.start_logging(args)
+    logs.start(args)
     backend = backend_for(args, resolve_judge(args.judge))
     with contextlib.closing(backend.database):
         listener = listen(

@@ -1,7 +1,5 @@
 """`jevfilter status`: prints each model's workers and queue."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys
@@ -34,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _lines(status: ModelStatus) -> Iterator[str]:
     count = len(status.workers)
-    yield f"Model {status.model}: {count or 'no'} worker{'s' * (count != 1)}"
+    yield f"Model {status.model}: {count or 'no'} worker{'' if count == 1 else 's'}"
     for w in status.workers:
         busy = f"{w.running}/{w.capacity} busy"
         yield f"  {w.name}  {w.state}  {busy}  {w.judge}  {w.problem or w.fingerprint}"

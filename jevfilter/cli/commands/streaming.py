@@ -1,7 +1,5 @@
 """Streams rows through a job, in order and in constant memory."""
 
-from __future__ import annotations
-
 import asyncio
 import queue
 import threading

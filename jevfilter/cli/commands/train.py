@@ -1,7 +1,5 @@
 """`jevfilter distill`, `probe` and `familiar`: each fits a file that a judge then runs from."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import itertools
@@ -43,7 +41,7 @@ def run_distill(args: argparse.Namespace) -> int:
     save(args.output, result.student.to_bytes())
     manifest, option = (
         result.student.manifest,
-        f"?teacher={teacher.name}" * (teacher.name != "local"),
+        "" if teacher.name == "local" else f"?teacher={teacher.name}",
     )
     print(
         f"Trained on {manifest.rows:,} texts, with {manifest.source.model.partition('@')[0]}.",

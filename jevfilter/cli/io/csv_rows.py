@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import itertools
+import json
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ def csv_rows(lines: Iterator[tuple[int, str]], header: Header, source: Source) -
     """Read the lines below a header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     try:
-        names = _unique([source.decoded(name) for name in header.names])
+        names = _unique(_decoded(header.names, source))
     except RowError as error:
         raise InputError(f"in its header, {error}.") from None
     feed = _Feed(lines)
@@ -61,7 +62,7 @@ def csv_rows(lines: Iterator[tuple[int, str]], header: Header, source: Source) -
     while True:
         feed.start_record()
         try:
-            cells = [source.decoded(cell) for cell in next(reader)]
+            cells = _decoded(next(reader), source)
         except StopIteration:
             return
         except csv.Error:
@@ -71,6 +72,12 @@ def csv_rows(lines: Iterator[tuple[int, str]], header: Header, source: Source) -
         else:
             if any(cell.strip() for cell in cells):
                 yield _row(feed.record[0][0], names, header, cells)
+
+
+def _decoded(cells: list[str], source: Source) -> list[str]:
+    """All together, since a row has one encoding."""
+    text = source.decoded(line := json.dumps(cells, ensure_ascii=False))
+    return cells if text is line else list(json.loads(text))
 
 
 def _row(line: int, names: list[str], header: Header, cells: list[str]) -> Row:

@@ -1,7 +1,5 @@
 """Opens a file, and tells its format from its first lines."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 import re

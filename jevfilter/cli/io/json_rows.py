@@ -8,14 +8,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jevfilter.cli.io.rows import MAX_ROW_CHARACTERS, TOO_LARGE, Row, RowError
-from jevfilter.cli.io.source import EXCERPT_CHARACTERS, Gathered, Source, numbered_lines
+from jevfilter.cli.io.source import EXCERPT_CHARACTERS, Source, numbered_lines
 
 MAX_DEPTH = 100
 
 _TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
-_STRUCTURE = re.compile(r'[\[\]{}",]')
-_IN_STRING = re.compile(r'["\\]')
 _SPACE = " \t\r\n\ufeff"
+_GAP, _GAP_IN_ARRAY = re.compile(rf"[{_SPACE},]+|[][]"), re.compile(rf"[{_SPACE},]+|]")
+_INDENT = re.compile(r"[\r\n]([ \t]*)\Z")
+_FIRST_KEY = re.compile(r'\{\s*("[^"]{0,100}")')
+_NEXT_ROW = r"(?=[\r\n]%s(\{)|,[ \t]*(\{)\s*%s)"
+_OVERLAP = 2000
+_DECODER = json.JSONDecoder()
 
 
 def json_lines(pieces: Iterable[str], source: Source) -> Iterator[Row]:
@@ -25,66 +29,70 @@ def json_lines(pieces: Iterable[str], source: Source) -> Iterator[Row]:
 
 
 def json_document(pieces: Iterable[str], source: Source) -> Iterator[Row]:
-    """Cut the document at its top-level commas and braces, so that a broken row fails alone."""
-    splitter = _Splitter()
-    for piece in pieces:
-        for number, text in splitter.feed(piece):
-            yield _parse(number, text, source)
-    for number, text in splitter.flush():
-        yield _parse(number, text, source)
-    if splitter.in_array:
-        yield Row(splitter.line, problem="the file ends before its closing ]. Is it cut short?")
+    """Decode one value at a time. After a broken one, go on from the next row's brace."""
+    buffer, in_array, gap = _Buffer(pieces), False, ""
+    while buffer.at < len(buffer.text) or buffer.fill():
+        if match := (_GAP_IN_ARRAY if in_array else _GAP).match(buffer.text, buffer.at):
+            gap = gap[-100:] + buffer.take(match.end())
+            in_array = {"[": True, "]": False}.get(gap[-1], in_array)
+            continue
+        line, (text, is_last) = buffer.line, _next_value(buffer, gap)
+        if is_last and text.endswith("]"):
+            text, in_array = text[:-1], False
+        gap = ""
+        yield _parse(line, text, source)
+    if in_array:
+        yield Row(buffer.line, problem="the file ends before its closing ]. Is it cut short?")
 
 
-class _Splitter:
-    def __init__(self) -> None:
-        self.line = 1
-        self.in_array = False
-        self._element = Gathered()
-        self._first_line = 1
-        self._depth = 0
-        self._in_string = False
-        self._skip = 0
+def _next_value(buffer: _Buffer, gap: str) -> tuple[str, bool]:
+    """Take a value's text. Also say if it was broken and ran to the end of the file."""
+    next_row, oversized = None, ""
+    while True:
+        text, failed_at = buffer.text, buffer.at + 1
+        try:
+            if not oversized:
+                return buffer.take(_DECODER.raw_decode(text, buffer.at)[1]), False
+        except (ValueError, RecursionError) as error:
+            failed_at = max(failed_at, getattr(error, "pos", 0))
+        # A row starts as far in as this one did, or after a comma and with the same key.
+        indent, key = _INDENT.search(gap), _FIRST_KEY.match(text, buffer.at)
+        next_row = (oversized and next_row) or re.compile(
+            _NEXT_ROW % (indent[1] if indent else "[ \t]*", re.escape(key[1]) if key else "")
+        )
+        for match in next_row.finditer(text, buffer.at):
+            if match.start(match.lastindex or 0) >= failed_at:
+                broken = buffer.take(match.start()).rstrip(_SPACE + ",")
+                return oversized or broken, False
+        if oversized or len(text) - buffer.at > MAX_ROW_CHARACTERS + _OVERLAP:
+            skipped = buffer.take(max(buffer.at, len(text) - _OVERLAP))
+            oversized = oversized or skipped
+        if not buffer.fill():
+            return oversized + buffer.take(len(buffer.text)).rstrip(_SPACE), True
 
-    def feed(self, piece: str) -> Iterator[tuple[int, str]]:
-        start, position = 0, self._skip
-        while match := (_IN_STRING if self._in_string else _STRUCTURE).search(piece, position):
-            mark, position = match[0], match.end()
-            if mark == "\\":
-                position += 1
-            elif mark == '"':
-                self._in_string = not self._in_string
-            elif self._depth == 0 and (mark in ",]" or (mark == "[" and not self.in_array)):
-                self.in_array = {"[": True, "]": False}.get(mark, self.in_array)
-                self._add(piece[start : position - 1])
-                start = position
-                yield from self.flush()
-            elif mark in "[{":
-                self._depth += 1
-            elif mark in "]}" and self._depth:
-                self._depth -= 1
-                if self._depth == 0:
-                    self._add(piece[start:position])
-                    start = position
-                    yield from self.flush()
-        self._add(piece[start:])
-        self._skip = max(0, position - len(piece))
-        if piece.endswith(("\n", "\r")):
-            # No JSON string spans lines. One left open has swallowed its line's closing braces.
-            if self._in_string and self._first_line == self.line:
-                self._depth = 0
-                yield from self.flush()
-            self._in_string = False
-            self.line += 1
 
-    def _add(self, text: str) -> None:
-        if not self._element.size:
-            text, self._first_line = text.lstrip(_SPACE), self.line
-        self._element.add(text)
+class _Buffer:
+    def __init__(self, pieces: Iterable[str]) -> None:
+        self._pieces = iter(pieces)
+        self.text, self.at, self.line = "", 0, 1
 
-    def flush(self) -> Iterator[tuple[int, str]]:
-        if text := self._element.take():
-            yield self._first_line, text
+    def fill(self) -> bool:
+        """Read to a closing brace. A long value gets more at once, to be decoded less often."""
+        parts, pending = [self.text[self.at :]], len(self.text) - self.at
+        wanted = min(pending, 2**20) if pending > _OVERLAP else 0
+        for piece in self._pieces:
+            parts.append(piece)
+            if (wanted := wanted - len(piece)) <= 0 and (
+                not pending or "}" in piece or wanted < -_OVERLAP
+            ):
+                break
+        self.text, self.at = "".join(parts), 0
+        return len(parts) > 1
+
+    def take(self, end: int) -> str:
+        taken, self.at = self.text[self.at : end], end
+        self.line += taken.count("\n") + taken.count("\r") - taken.count("\r\n")
+        return taken
 
 
 def _parse(line: int, text: str, source: Source) -> Row:

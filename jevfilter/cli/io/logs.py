@@ -1,11 +1,13 @@
 """A service's log: one line for each event, as JSON or for people."""
 
-from __future__ import annotations
-
+import argparse
 import json
 import logging
+import os
 import sys
 from datetime import UTC, datetime
+
+from jevfilter.broker import tracing
 
 _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -27,9 +29,24 @@ class _Formatter(logging.Formatter):
         return " ".join([when, f"{level:<7}", event, *shown])
 
 
-def configure(log_format: str | None, level: str) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--log-format", choices=["json", "text"], help="default: text, or json when piped")
+    add(
+        "--log-level",
+        choices=["debug", "info", "warning"],
+        default="info",
+        help="debug adds tracebacks, which may quote users' text (default: info)",
+    )
+
+
+def start(args: argparse.Namespace) -> None:
     handler = logging.StreamHandler()
-    as_json = log_format == "json" if log_format else not sys.stderr.isatty()
-    handler.setFormatter(_Formatter(as_json))
+    handler.setFormatter(
+        _Formatter(args.log_format == "json" if args.log_format else not sys.stderr.isatty())
+    )
     logging.getLogger().addHandler(handler)
-    logging.getLogger("jevfilter").setLevel(level.upper())
+    logging.getLogger("jevfilter").setLevel(args.log_level.upper())
+    if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{end}") for end in ("ENDPOINT", "TRACES_ENDPOINT")):
+        os.environ.setdefault("OTEL_SERVICE_NAME", f"jevfilter-{args.command}")
+        tracing.export()

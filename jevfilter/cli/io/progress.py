@@ -45,7 +45,7 @@ class Progress(logging.Handler):
         self.say(f"jevfilter: {record.getMessage()}")
 
     def say(self, message: str) -> None:
-        print("\r\x1b[K" * self._redraw + message, file=sys.stderr, flush=True)
+        print(f"\r\x1b[K{message}" if self._redraw else message, file=sys.stderr, flush=True)
 
     def count(self, result: Result) -> None:
         report = result.report
@@ -65,7 +65,8 @@ class Progress(logging.Handler):
 
     def summary(self) -> str:
         counts = [f"{count:,} {action}" for action, count in sorted(self._actions.items())]
-        counts += [f"{self.unjudged:,} not judged"] * bool(self.unjudged)
-        rows = f"{self._rows:,} row{'s' * (self._rows != 1)}"
+        if self.unjudged:
+            counts.append(f"{self.unjudged:,} not judged")
+        rows = f"{self._rows:,} row{'' if self._rows == 1 else 's'}"
         details = f": {', '.join(counts)}" if counts else ""
         return f"{rows} in {time.monotonic() - self._started:.1f} s{details}"

@@ -1,7 +1,5 @@
 """A row of input, good or bad."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
 from typing import Any

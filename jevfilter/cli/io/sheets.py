@@ -1,7 +1,5 @@
 """Rows on their way to a spreadsheet to be labelled, and on their way back."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

@@ -1,7 +1,5 @@
 """A table for people, printed row by row."""
 
-from __future__ import annotations
-
 import unicodedata
 from typing import TextIO
 

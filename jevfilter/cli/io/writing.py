@@ -1,7 +1,5 @@
 """Writes each row with its result: as JSON Lines, as CSV, or as a table."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import io

@@ -166,4 +166,4 @@ class LikelihoodSession(_BaselineSession):
             raise not_judged("unreadable", "the model's vocabulary cannot tell the labels apart")
         starts = {ids[:length] for ids in spellings for length in range(len(ids))}
         end = self._engine.served.frame.after[:1]
-        return {ids + end * (ids in starts): number for ids, number in spellings.items()}
+        return {ids + end if ids in starts else ids: number for ids, number in spellings.items()}

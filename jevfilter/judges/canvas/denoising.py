@@ -20,8 +20,6 @@ of `r` have closed forms. That of `log s` needs the whole vocabulary, which vLLM
 so all but its term for `x` is estimated from a few tokens that are drawn at random.
 """
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Mapping, Sequence

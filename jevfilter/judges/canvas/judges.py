@@ -1,7 +1,5 @@
 """The public judges that read canvases: their settings and names."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import os
@@ -79,22 +77,9 @@ class VllmJudge(StartingJudge):
         engine_args: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self._method = validated(
-            Method,
-            read=read,
-            draws=draws,
-            sure=sure,
-            steps=steps,
-            levels=levels,
-            joint=joint,
-            window_tokens=window_tokens,
-        )
+        self._method = validated(Method, locals())
         self._options = validated(
-            _VllmOptions,
-            model=model,
-            tokenizer=tokenizer and os.fspath(tokenizer),
-            concurrency=concurrency,
-            retries=retries,
+            _VllmOptions, locals(), tokenizer=tokenizer and os.fspath(tokenizer)
         )
         self._engine_args = dict(engine_args or {})
         self._target = os.fspath(target)
@@ -192,22 +177,8 @@ class TorchJudge(StartingJudge):
         self._model = os.fspath(model)
         if not self._model:
             raise ConfigError("write torch:MODEL, with a Hugging Face name or a folder.")
-        self._method = validated(
-            Method,
-            read=read,
-            levels=levels,
-            draws=draws,
-            sure=sure,
-            joint=joint,
-            window_tokens=window_tokens,
-        )
-        self._options = validated(
-            _TorchOptions,
-            device=device,
-            dtype=dtype,
-            canvas_length=canvas_length,
-            context_length=context_length,
-        )
+        self._method = validated(Method, locals())
+        self._options = validated(_TorchOptions, locals())
 
     @classmethod
     def _from_name(cls, name: str) -> Self:

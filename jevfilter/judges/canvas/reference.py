@@ -1,7 +1,5 @@
 """One denoising step in plain torch, on transformers' DiffusionGemma, with vLLM's attention."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From reported log-probabilities to an answer, or to the reason that there is none."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Answers a request with reads: lays them out, runs them on an engine, and combines them."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import hashlib
@@ -15,10 +13,9 @@ from pydantic import Field, model_validator
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.loops import PerLoop
 from jevfilter._util.model import Model, Probability
-from jevfilter.core.answers import NotJudged, Outcome
+from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome
 from jevfilter.core.errors import ConfigError, NotJudgedError
 from jevfilter.core.questions import Question, Request
-from jevfilter.judges.base import JudgeInfo
 from jevfilter.judges.canvas import wording
 from jevfilter.judges.canvas.compiler import LAYOUT_VERSION, WIDTH_STEP, Compiler, Sheet
 from jevfilter.judges.canvas.engine import Engine, Job, Served

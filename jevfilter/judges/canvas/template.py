@@ -29,7 +29,10 @@ class Template:
 
 def lone_template(tokenizer: PlainTokenizer, marks: Marks, *, any_case: bool) -> Template:
     """A reply that is nothing but the answer."""
-    labels = tuple(_spellings(tokenizer, mark, *[mark.capitalize()] * any_case) for mark in marks)
+    labels = tuple(
+        _spellings(tokenizer, mark, mark.capitalize()) if any_case else _spellings(tokenizer, mark)
+        for mark in marks
+    )
     _check_distinct(marks, labels)
     return Template(labels[0][:1], (Slot(0, labels),))
 

@@ -1,7 +1,5 @@
 """Reads from transformers' DiffusionGemma, one at a time."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import threading

@@ -17,6 +17,7 @@ from jevfilter.judges.canvas import vllm_protocol
 from jevfilter.judges.canvas.compiler import Read
 from jevfilter.judges.canvas.engine import Engine, Job, Rows, Served, frame_of, tokenizer_of
 from jevfilter.judges.checkpoint import Checkpoint
+from jevfilter.judges.http import PRIORITY
 from jevfilter.judges.startup import StaleError
 
 MAX_DEFAULT_CONTEXT = 8192
@@ -98,7 +99,7 @@ class ProcessEngine(Engine):
                 tokens_input(list(read.prompt), cache_salt=salt),
                 SamplingParams(**parameters, extra_args=extra or None, detokenize=False),
                 uuid.uuid4().hex,
-                priority=vllm_protocol.PRIORITY[job.lane],
+                priority=PRIORITY[job.lane],
             ):
                 rows = result.outputs[0].logprobs or []
         except GracefulHTTPError:

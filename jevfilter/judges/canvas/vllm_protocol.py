@@ -1,16 +1,11 @@
 """What a read asks of vLLM, and what proves its reply, whichever way they travel."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jevfilter.core.errors import ConfigError, not_judged
 from jevfilter.judges.canvas.compiler import Read
 from jevfilter.judges.canvas.engine import Job, Rows
 from jevfilter.judges.startup import StaleError
-
-PRIORITY = {"interactive": 0, "bulk": 1}
-"""The lower goes first, on a server with `--scheduling-policy priority`."""
 
 NO_CHAT_TEMPLATE = (
     "{model} has no chat template that works. Serve an instruction-tuned model, or start vLLM "

@@ -14,7 +14,7 @@ from jevfilter.judges.canvas.compiler import WIDTH_STEP, Frame, Read
 from jevfilter.judges.canvas.engine import FRAME_TURNS, Engine, Job, Rows, Served, tokenizer_of
 from jevfilter.judges.canvas.template import Slot
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.http import Reply, Server
+from jevfilter.judges.http import PRIORITY, Reply, Server
 from jevfilter.judges.startup import StaleError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class ServerEngine(Engine):
 
     @classmethod
     async def connect(cls, server: Server, model: str | None, tokenizer: str | None) -> Self:
-        entry = await _model_card(server, model)
+        entry = await _model_entry(server, model)
         model = entry["id"]
         canvas_length, vocabulary_size = await _canvas(server, model)
         source = tokenizer or str(entry.get("root") or model)
@@ -77,7 +77,7 @@ def _body(server: Server, model: str, read: Read, job: Job) -> dict[str, Any]:
         "return_tokens_as_token_ids": True,
         "vllm_xargs": extra or None,
         "cache_salt": server.salt(job.tenant),
-        "priority": vllm_protocol.PRIORITY[job.lane],
+        "priority": PRIORITY[job.lane],
     }
 
 
@@ -91,7 +91,7 @@ def _rows(reply: Reply) -> Rows:
         raise not_judged("bad_answer", "the reply holds no log-probabilities") from None
 
 
-async def _model_card(server: Server, model: str | None) -> dict[str, Any]:
+async def _model_entry(server: Server, model: str | None) -> dict[str, Any]:
     reply = await server.probe("/v1/models")
     try:
         # An adapter has no length of its own, and other servers give none at all.

@@ -3,8 +3,6 @@
 The words are those of vLLM's `/v1/systemone`, whose authors tuned them on the real weights.
 """
 
-from __future__ import annotations
-
 import string
 from dataclasses import dataclass
 

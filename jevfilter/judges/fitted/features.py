@@ -49,16 +49,16 @@ class Encoder:
             else str(checkpoint.file("").absolute())
         )
         self.source = Source(
-            model=name, identity=checkpoint.identity, statement=statement * self._is_pair
+            model=name, identity=checkpoint.identity, statement=statement if self._is_pair else ""
         )
         with _loading():
             self._network = _states(name, checkpoint.identity)
-        self._tokenizer = PlainTokenizer(checkpoint.file("tokenizer.json"))
+        self._tokenizer = PlainTokenizer(checkpoint.tokenizer_file())
         template = self._tokenizer.pair_template()
         self._before, self._after = template.before, template.after
         if self._is_pair:
             self._after = template.between + self._tokenizer.ids(statement) + template.after
-        self._second_type = template.second_type * self._is_pair
+        self._second_type = template.second_type if self._is_pair else 0
 
     @classmethod
     def of(cls, source: Source) -> Encoder:

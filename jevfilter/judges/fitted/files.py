@@ -1,7 +1,5 @@
 """Reads and writes fitted files: safetensors, with a manifest and a checksum in its metadata."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

@@ -9,14 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-from jevfilter.core.answers import NotJudged, Outcome, Response
+from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.questions import Request
-from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.base import Judge
 from jevfilter.judges.fitted import manifests
 from jevfilter.judges.local import threads
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.judge import EXTRA
+from jevfilter.judges.resolve import resolve_judge
+from jevfilter.judges.roles import fingerprint_for
 
 if TYPE_CHECKING:
     from jevfilter.judges.fitted.opened import Opened, OpenedHead
@@ -91,29 +93,31 @@ class StudentJudge(_HeadJudge[manifests.Student]):
     _kind, _manifest = "student", manifests.Student
 
 
-class _Around:
+class _Around(_FromFile[F]):
     """A judge around another is named `KIND:PATH?OPTION=JUDGE`, where JUDGE is all the rest."""
 
     _option: ClassVar[str]
-    _inner: Judge
+
+    def __init__(self, path: str | os.PathLike[str], judge: Judge | str = "local") -> None:
+        super().__init__(path)
+        self._inner = resolve_judge(judge)
 
     @classmethod
-    def _split(cls, name: str) -> tuple[str, str]:
+    def _from_name(cls, name: str) -> Self:
         path, _, rest = name.partition(":")[2].partition("?")
         if rest and not rest.startswith(f"{cls._option}="):
             raise ConfigError(f"this judge's only option is {cls._option}=JUDGE.")
-        return path, rest.partition("=")[2] or "local"
+        return cls(path, rest.partition("=")[2] or "local")
 
-    def _hold(self, judge: Judge | str) -> None:
-        from jevfilter.judges.resolve import resolve_judge  # That module builds on this one.
-
-        self._inner = resolve_judge(judge)
+    @property
+    def name(self) -> str:
+        return f"{super().name}?{self._option}={self._inner.name}"
 
     def default_timeout(self, request: Request) -> float:
         return 2 * self._inner.default_timeout(request)
 
 
-class CascadeJudge(_Around, _HeadJudge[manifests.Student]):
+class CascadeJudge(_Around["OpenedHead[manifests.Student]"], _HeadJudge[manifests.Student]):
     """Lets a student settle what it is sure of, and sends the rest to its teacher.
 
     Args:
@@ -124,16 +128,7 @@ class CascadeJudge(_Around, _HeadJudge[manifests.Student]):
     _kind, _manifest, _option = "cascade", manifests.Student, "teacher"
 
     def __init__(self, path: str | os.PathLike[str], teacher: Judge | str = "local") -> None:
-        super().__init__(path)
-        self._hold(teacher)
-
-    @classmethod
-    def _from_name(cls, name: str) -> Self:
-        return cls(*cls._split(name))
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}?teacher={self._inner.name}"
+        super().__init__(path, teacher)
 
     async def adescribe(self) -> JudgeInfo:
         own, theirs = await super().adescribe(), await self._inner.adescribe()
@@ -141,7 +136,7 @@ class CascadeJudge(_Around, _HeadJudge[manifests.Student]):
             await self._check_teacher(theirs.fingerprint)
         details = {**own.details, "promise": (await self._file()).manifest.promise}
         joined = {"fingerprint": own.fingerprint, "capacity": own.capacity + theirs.capacity}
-        return theirs.model_copy(update=joined | {"details": details})
+        return theirs.model_copy(update=joined | {"details": details, "roles": {}})
 
     async def prepare(self, request: Request) -> None:
         await super().prepare(request)
@@ -162,15 +157,17 @@ class CascadeJudge(_Around, _HeadJudge[manifests.Student]):
 
     async def _check_teacher(self, fingerprint: str) -> None:
         manifest = (await self._file()).manifest
-        if fingerprint != manifest.teacher_fingerprint:
+        info, wanted = await self._inner.adescribe(), manifest.teacher_fingerprint
+        used = {fingerprint_for(q, fingerprint, info) for q in manifest.questions.values()}
+        if fingerprint != wanted and used != {wanted}:
             raise ConfigError(
-                f"{self._path} was trained on {manifest.teacher} ({manifest.teacher_fingerprint}), and "
+                f"{self._path} was trained on {manifest.teacher} ({wanted}), and "
                 f"this teacher is {self._inner.name} ({fingerprint}). Name that one with "
                 "?teacher=, or run `jevfilter distill` with this one."
             )
 
 
-class FamiliarJudge(_Around, _FromFile["Opened[manifests.Familiarity]"]):
+class FamiliarJudge(_Around["Opened[manifests.Familiarity]"]):
     """Abstains on a text that is unlike those in a file, and passes any other to a judge.
 
     That judge's numbers and fingerprint are unchanged, so its calibrations still apply.
@@ -181,18 +178,6 @@ class FamiliarJudge(_Around, _FromFile["Opened[manifests.Familiarity]"]):
     """
 
     _kind, _option = "familiar", "judge"
-
-    def __init__(self, path: str | os.PathLike[str], judge: Judge | str = "local") -> None:
-        super().__init__(path)
-        self._hold(judge)
-
-    @classmethod
-    def _from_name(cls, name: str) -> Self:
-        return cls(*cls._split(name))
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}?judge={self._inner.name}"
 
     def _open(self) -> Opened[manifests.Familiarity]:
         from jevfilter.judges.fitted.opened import Opened

@@ -1,7 +1,5 @@
 """What a fitted file says of itself. Its numbers are tensors beside this."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 

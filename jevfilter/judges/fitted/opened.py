@@ -1,7 +1,5 @@
 """A fitted file with its encoder loaded, and what can be asked of each kind."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -52,8 +50,8 @@ class OpenedHead(Opened[H]):
                 return own
         raise ConfigError(
             f"{self.path} was not trained for the question {name!r} as it is worded here. It knows "
-            f"those of the policy {self.manifest.policy}: {', '.join(self.manifest.questions)}. Use that "
-            f"policy, or run `jevfilter {self.manifest.command}` with this one."
+            f"those of the policy {self.manifest.policy}: {', '.join(self.manifest.questions)}. "
+            f"Use that policy, or run `jevfilter {self.manifest.command}` with this one."
         )
 
 

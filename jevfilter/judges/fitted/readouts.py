@@ -1,7 +1,5 @@
 """The arithmetic on features, which fitting and judging share. Pure."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

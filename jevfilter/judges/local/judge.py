@@ -1,27 +1,28 @@
 """The embedded judge: pretrained models on this machine's CPU."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import hashlib
 import json
 import os
-from collections.abc import Mapping
-from importlib.util import find_spec
-from typing import Literal, Self, cast
-from urllib.parse import parse_qsl, urlencode
+from collections.abc import Collection, Mapping
+from typing import Literal, Self
+
+from pydantic import Field
 
 from jevfilter._util.concurrency import in_order
-from jevfilter.core.answers import Outcome
-from jevfilter.core.errors import ConfigError, MissingExtraError
+from jevfilter._util.model import Model
+from jevfilter.core.answers import JudgeInfo, Outcome
+from jevfilter.core.errors import ConfigError, require_extra
+from jevfilter.core.names import check_known, join_name, split_name, validated
 from jevfilter.core.questions import Request
-from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.base import Judge
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION
-from jevfilter.judges.local.models import DEFAULTS, Reading, Role, assign_roles, loaded, role_of
+from jevfilter.judges.local.models import DEFAULTS, Reading, assign_roles, loaded
 from jevfilter.judges.local.passes import Layout
 from jevfilter.judges.local.threads import offload, usual
+from jevfilter.judges.roles import Role, role_of
 
 READING_VERSION = 1
 """Raise it whenever prompts, routing or windows change the numbers. It is in the fingerprint."""
@@ -33,9 +34,10 @@ EXTRA = ("huggingface_hub", "ml_dtypes", "onnx", "onnxruntime", "safetensors", "
 _INLINE_CHARACTERS = 2000  # Less than a millisecond of tokenising: not worth a change of thread.
 
 
-@functools.cache
-def _has_extra() -> bool:
-    return all(map(find_spec, EXTRA))
+class _Options(Model):
+    precision: Precision = "int8"
+    read: Read = "next-token"
+    threads: int | None = Field(default=None, ge=1)
 
 
 class LocalJudge(Judge):
@@ -51,6 +53,8 @@ class LocalJudge(Judge):
             label starts the same, and `likelihood` follows it to its end.
     """
 
+    _kind = "local"
+
     def __init__(
         self,
         *models: str | os.PathLike[str],
@@ -58,44 +62,28 @@ class LocalJudge(Judge):
         threads: int | None = None,
         read: Read = "next-token",
     ) -> None:
-        if read not in {"next-token", "likelihood"}:
-            raise ConfigError(f"read: must be 'next-token' or 'likelihood', not {read!r}.")
-        if precision not in {"int8", "float32"}:
-            raise ConfigError(f"precision: must be 'int8' or 'float32', not {precision!r}.")
-        if threads is not None and threads < 1:
-            raise ConfigError("threads: must be a whole number, at least 1.")
-        if not _has_extra():
-            raise MissingExtraError("The local judge", "local")
+        self._options = options = validated(_Options, locals())
+        require_extra("The local judge", "local", *EXTRA)
         self._models = [os.fspath(model) for model in models]
         self._how = Reading(precision, read)
-        self._given_threads = threads
-        self._threads = threads or usual()
+        self._threads = options.threads or usual()
         self._named: dict[Role, Checkpoint] = {}
         self._info: JudgeInfo | None = None
 
     @classmethod
     def _from_name(cls, name: str) -> Self:
         """Read `local[:MODEL[,MODEL]][?precision=float32&threads=4]`."""
-        head, _, query = name.partition("?")
-        kind, colon, models = head.partition(":")
-        names = [model.strip() for model in models.split(",")] if colon else []
-        options = dict(parse_qsl(query, keep_blank_values=True))
-        precision, threads = options.pop("precision", "int8"), options.pop("threads", None)
-        read = cast(Read, options.pop("read", "next-token"))
-        if kind != "local" or options or not all(names):
-            raise ConfigError(
-                "write the local judge as local[:MODEL[,MODEL]][?precision=float32&threads=4]."
-            )
-        count = None if threads is None else int(threads) if threads.isdecimal() else 0
-        return cls(*names, precision=cast(Precision, precision), threads=count, read=read)
+        models, options = split_name(name)
+        names = [model.strip() for model in models.split(",")] if ":" in name.split("?")[0] else []
+        if not all(names):
+            raise ConfigError(f"write {cls._kind}:MODEL, with a Hugging Face name or a folder.")
+        check_known(options, _Options.model_fields)
+        return cls(*names, **options)
 
     @property
     def name(self) -> str:
-        options = self._how._asdict() | {"threads": self._given_threads}
-        query = urlencode(
-            {k: v for k, v in options.items() if v not in {None, "int8", "next-token"}}
-        )
-        return f"local:{','.join(self._models)}".rstrip(":") + (query and f"?{query}")
+        head = f"{self._kind}:{','.join(self._models)}".rstrip(":")
+        return join_name(head, self._options.model_dump(exclude_defaults=True))
 
     async def adescribe(self) -> JudgeInfo:
         if self._info is None:
@@ -132,12 +120,14 @@ class LocalJudge(Judge):
 
     def _inspect(self) -> JudgeInfo:
         self._named = assign_roles(self._models)
-        origin = [
-            *map(self._identity, DEFAULTS),
-            self._how.precision,
-            GRAPH_VERSION,
-            READING_VERSION,
-        ]
-        origin += [self._how.read] * (self._how.read != "next-token")
-        digest = hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]
-        return JudgeInfo(fingerprint=f"local-{digest}", capacity=2 * self._threads)
+        whole = self._fingerprint(DEFAULTS)
+        roles = {role: own for role in DEFAULTS if (own := self._fingerprint([role])) != whole}
+        return JudgeInfo(fingerprint=whole, capacity=2 * self._threads, roles=roles)
+
+    def _fingerprint(self, roles: Collection[Role]) -> str:
+        """Cover the models of these roles. A model that is named for another changes nothing."""
+        models = [self._identity(role) if role in roles else DEFAULTS[role] for role in DEFAULTS]
+        origin = [*models, self._how.precision, GRAPH_VERSION, READING_VERSION]
+        if self._how.read != "next-token":
+            origin.append(self._how.read)
+        return f"{self._kind}-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]}"

@@ -1,7 +1,5 @@
 """Reads label probabilities out of an instruction-tuned language model."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Sequence
@@ -40,7 +38,8 @@ class LabelTree:
         for ids, number in sorted(spellings):
             # A path may not stop on a token that says nothing, unless that ends the label.
             prefixes = [ids[:n] for n in range(1, len(ids)) if not tokenizer.is_blank(ids[n - 1])]
-            prefixes = (prefixes[-1:] if whole else prefixes) + [ids] * bool(prefixes)
+            if prefixes:
+                prefixes = [*(prefixes[-1:] if whole else prefixes), ids]
             if path := next((prefix for prefix in prefixes if owners[prefix] == 1), None):
                 self.paths[path] = number
         if len(set(self.paths.values())) < len(labels):
@@ -76,16 +75,14 @@ class LanguageModel(Reader):
 
     def _frame(self, checkpoint: Checkpoint) -> tuple[Ids, Ids]:
         """The tokens around the whole prompt."""
-        template = self.tokenizer.template
-        wrapped, bare = template("a", wrapped=True), template("a")
-        start = wrapped.index(bare[0])
+        template, (before, after) = self.tokenizer.template, self.tokenizer.frame()
         if checkpoint.config.get("is_encoder_decoder"):
-            return wrapped[:start], wrapped[start + len(bare) :]
+            return before, after
         from jevfilter.judges.local.torch_networks import chat_frame
 
         if frame := chat_frame(checkpoint):
             return template(frame[0]), template(frame[1])
-        return wrapped[:start], template("\nAnswer:")
+        return before, template("\nAnswer:")
 
     def plan(self, question: Question, context: str) -> Plan:
         tree = self._tree(question.labels)
@@ -103,7 +100,7 @@ class LanguageModel(Reader):
             )
 
         # A decoder-only model reads the labels in the same window as the prompt.
-        reply = max(map(len, tree.nodes)) * self._is_decoder
+        reply = max(map(len, tree.nodes)) if self._is_decoder else 0
         return Plan([probe], interpret, reply=reply)
 
     def run(self, probe: Probe, window: Sequence[int]) -> Numbers:

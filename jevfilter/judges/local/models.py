@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jevfilter._util.sync import on_fork
 from jevfilter.core.errors import ConfigError, MissingExtraError
-from jevfilter.core.questions import Choice, Question, YesNo
 from jevfilter.judges.checkpoint import Checkpoint
+from jevfilter.judges.roles import Role
 
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Reader
 
-Role = Literal["relevance", "statements", "topics", "questions"]
 
 DEFAULTS: dict[Role, str] = {
     "relevance": "cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a",
@@ -27,39 +25,21 @@ DEFAULTS: dict[Role, str] = {
     ),
     "questions": "google/flan-t5-base@7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
 }
+"""Stored guarantees are bound to these, so they never change. A better model gets a new role."""
 
 _ROLES: dict[str, tuple[Role, ...]] = {
     "language": ("relevance", "statements", "topics", "questions"),
     "entailment": ("statements", "topics"),
     "reranker": ("relevance",),
 }
-_TOPIC = r"(topic|subject|theme|domain|category|area|department|intent)"
-_KIND = r"(text|message|request|query|question|utterance|article|passage|document|ticket|post)"
-_THE_TEXT = rf"(this|it|the user|the ([\w']+ )?{_KIND})"
-_ASKS_FOR_TOPIC = re.compile(
-    rf"\b(what|which) is (this|it|(this|the) ([\w']+ )?{_KIND})( mainly| mostly)? about\W*\Z"
-    rf"|\b(what|which)( is the)?( \w+)? {_TOPIC}\b(?=\W*\Z|.*\b{_THE_TEXT}\b| (best )?fits)"
-    rf"|\A\W*{_TOPIC}\W*\Z",
-    re.IGNORECASE,
-)
-
-
-def role_of(question: Question) -> Role:
-    """Send a question to a specialised model only where that model reads all of its meaning."""
-    if isinstance(question, YesNo) and question.search_query is not None:
-        return "relevance"
-    if isinstance(question, YesNo) and question.statements:
-        return "statements"
-    is_short = len(question.text) < 200
-    if isinstance(question, Choice) and is_short and _ASKS_FOR_TOPIC.search(question.text):
-        return "topics"
-    return "questions"
 
 
 def assign_roles(names: Sequence[str]) -> dict[Role, Checkpoint]:
     """Give each named model the roles of its kind. A specialist goes before a language model."""
     named: dict[str, Checkpoint] = {}
     for checkpoint in map(Checkpoint, names):
+        if checkpoint.kind == "classifier":
+            raise ConfigError(f"name a classifier as classifier:{checkpoint.name}, with `labels`.")
         if other := named.get(checkpoint.kind):
             raise ConfigError(f"{other.name} and {checkpoint.name} do the same job. Name one.")
         named[checkpoint.kind] = checkpoint
@@ -94,7 +74,7 @@ loaded = _Loaded()
 def _read(checkpoint: Checkpoint, how: Reading) -> Reader:
     from jevfilter.judges.local.language import LanguageModel
     from jevfilter.judges.local.networks import check_runtime, load_network
-    from jevfilter.judges.local.readers import Entailment, Reranker
+    from jevfilter.judges.local.readers import Classifier, Entailment, Reranker
 
     check_runtime(checkpoint)
     checkpoint.download()
@@ -102,6 +82,8 @@ def _read(checkpoint: Checkpoint, how: Reading) -> Reader:
         network = load_network(checkpoint, how.precision)
         if checkpoint.kind == "language":
             return LanguageModel(checkpoint, network, whole=how.read == "likelihood")
+        if how.read == "labels":
+            return Classifier(checkpoint, network)
         return (Reranker if checkpoint.kind == "reranker" else Entailment)(checkpoint, network)
     except (ConfigError, MissingExtraError):
         raise

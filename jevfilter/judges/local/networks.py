@@ -1,7 +1,5 @@
 """Loads a checkpoint as a function from token ids to numbers."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import shutil
@@ -54,7 +52,7 @@ def check_runtime(checkpoint: Checkpoint) -> None:
 def _converted(checkpoint: Checkpoint, precision: str, *, states: bool = False) -> Path:
     """Convert once. The folder appears whole or not at all, however many processes start."""
     key = hashlib.sha256(checkpoint.identity.encode()).hexdigest()[:16]
-    folder = cache_folder() / f"{key}-{'states-' * states}{precision}-{GRAPH_VERSION}"
+    folder = cache_folder() / f"{key}-{'states-' if states else ''}{precision}-{GRAPH_VERSION}"
     if not folder.exists():
         from jevfilter.judges.local.graphs.convert import convert
 

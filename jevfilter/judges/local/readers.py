@@ -1,7 +1,5 @@
 """The ways to read an answer out of a model, one for each kind of model."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jevfilter.core.answers import Outcome, answer_from
-from jevfilter.core.questions import Choice, Question, YesNo
+from jevfilter.core.questions import OTHER, Choice, Question, YesNo
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
 from jevfilter.judges.prompts import spoken
@@ -64,7 +62,7 @@ class Reader(ABC):
     def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
         config = checkpoint.config
         self.name = checkpoint.name
-        self.tokenizer = PlainTokenizer(checkpoint.file("tokenizer.json"))
+        self.tokenizer = PlainTokenizer(checkpoint.tokenizer_file())
         length = config.get("max_position_embeddings") or config.get("n_positions") or 512
         reserved = config["pad_token_id"] + 1 if "roberta" in config["model_type"] else 0
         self.max_tokens: int = min(MAX_TOKENS, length - reserved)
@@ -79,7 +77,7 @@ class Reader(ABC):
         """Make one pass."""
 
 
-class _PairReader(Reader):
+class _EncoderReader(Reader):
     def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
         super().__init__(checkpoint, network)
         self._template = self.tokenizer.pair_template()
@@ -91,7 +89,35 @@ class _PairReader(Reader):
         return self._network({"ids": ids, "types": types}).ravel().astype(np.float64)
 
 
-class Reranker(_PairReader):
+class Classifier(_EncoderReader):
+    """A model with labels of its own. Where several can hold at once, the likeliest counts."""
+
+    def __init__(self, checkpoint: Checkpoint, network: Network) -> None:
+        super().__init__(checkpoint, network)
+        self._labels = [label.casefold() for label in checkpoint.labels]
+        is_multi_label = checkpoint.config.get("problem_type") == "multi_label_classification"
+        self._is_sigmoid = is_multi_label or len(self._labels) == 1
+
+    def plan(self, question: Question, context: str) -> Plan:
+        before, after = self.tokenizer.frame()
+        chosen = {o: self._labels.index(o.casefold()) for o in question.labels if o != OTHER}
+
+        def interpret(results: Sequence[Numbers]) -> Outcome:
+            own = results[0][list(chosen.values())]
+            if self._is_sigmoid:  # The chosen labels share the likeliest one's probability.
+                rest, own = -np.logaddexp(0, own.max()), -np.logaddexp(0, -own)
+                own += own.max() - np.logaddexp.reduce(own)
+            else:
+                rest = np.logaddexp.reduce(
+                    np.delete(results[0], list(chosen.values())), initial=-1e9
+                )
+            logits = dict(zip(chosen, own.tolist(), strict=True))
+            return answer_from(question, [logits.get(label, rest) for label in question.labels])
+
+        return Plan([Probe(before + self.tokenizer.ids(context), after)], interpret)
+
+
+class Reranker(_EncoderReader):
     """A cross-encoder, whose one output is the log-odds that a text is relevant to a query."""
 
     def plan(self, question: Question, context: str) -> Plan:
@@ -106,7 +132,7 @@ class Reranker(_PairReader):
         return Plan([probe], interpret, SEARCH_TOKENS, is_search=True)
 
 
-class Entailment(_PairReader):
+class Entailment(_EncoderReader):
     """A model that tells whether a text entails a statement."""
 
     def __init__(self, checkpoint: Checkpoint, network: Network) -> None:

@@ -1,7 +1,5 @@
 """The threads that run models, one for each core. All judges in a process share them."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import os

@@ -3,8 +3,6 @@
 An item is kept here until it has one, since Redis may lose it. Nothing runs while none waits.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars
@@ -86,7 +84,7 @@ class QueueClient:
         self._poll_began = 0.0
 
     async def refresh(self) -> None:
-        """Bring the discovery up to date. With an earlier one to go by, do not wait long for that."""
+        """Poll for workers. With an earlier view to go by, do not wait long for that."""
         view, now = self._discovery.view, time.monotonic()
         if self._start(self._look):
             self._poll_began = now
@@ -209,7 +207,7 @@ class QueueClient:
         for start in range(0, len(items), _BATCH_ITEMS):
             batch = items[start : start + _BATCH_ITEMS]
             places = (part for i in batch for part in (i.stream, i.entry, len(i.body)))
-            flags = await self._store.run("withdraw", "spare" * spare, *places)
+            flags = await self._store.run("withdraw", "spare" if spare else "", *places)
             gone += itertools.compress(batch, flags)
         return gone
 

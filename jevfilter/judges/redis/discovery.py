@@ -1,7 +1,5 @@
 """What a process knows of a queue's workers: whom to ask, or why there is nobody and since when."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import defaultdict
@@ -10,9 +8,8 @@ from dataclasses import dataclass
 
 from jevfilter.broker.address import Address
 from jevfilter.broker.messages import WorkerInfo, pool_key
-from jevfilter.core.answers import NotJudged
+from jevfilter.core.answers import JudgeInfo, NotJudged
 from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
-from jevfilter.judges.base import JudgeInfo
 
 _MIN_CAPACITY = 32  # A query's passages then go in one call, however small the workers.
 _MAX_CAPACITY = 4096
@@ -59,6 +56,7 @@ class Discovery:
         info = newest.info.model_copy(
             update={
                 "capacity": min(max(2 * capacities[chosen], _MIN_CAPACITY), _MAX_CAPACITY),
+                "roles": newest.roles,
                 "details": {"serves": newest.judge, "workers": str(len(pools[chosen]))}
                 | dict(newest.info.details),
             }

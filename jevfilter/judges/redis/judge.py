@@ -1,7 +1,5 @@
 """The judge that sends its questions to shared workers."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import time
@@ -14,11 +12,11 @@ from jevfilter._util.model import Model
 from jevfilter.broker import messages, tracing
 from jevfilter.broker.address import CLIENT_OPTIONS, DEFAULT_URL, Address, parse
 from jevfilter.core import serialization
-from jevfilter.core.answers import NotJudged, Response
+from jevfilter.core.answers import JudgeInfo, NotJudged, Response
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged, require_extra
 from jevfilter.core.names import validated
 from jevfilter.core.questions import Lane, Request
-from jevfilter.judges.base import Judge, JudgeInfo
+from jevfilter.judges.base import Judge
 from jevfilter.judges.redis.client import Item, QueueClient
 from jevfilter.judges.redis.discovery import Discovery
 
@@ -93,7 +91,7 @@ class RedisJudge(Judge):
 
     def default_timeout(self, request: Request) -> float:
         is_bulk = (self._options.lane or request.lane) == "bulk"
-        return super().default_timeout(request) + _BULK_WAIT_SECONDS * is_bulk
+        return super().default_timeout(request) + (_BULK_WAIT_SECONDS if is_bulk else 0)
 
     async def answer(self, request: Request) -> Response:
         options = self._options

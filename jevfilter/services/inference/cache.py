@@ -1,7 +1,5 @@
 """The answers that workers share. Whatever goes wrong with it, work goes on without it."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import time

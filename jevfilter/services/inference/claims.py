@@ -1,7 +1,5 @@
 """A worker's calls to Redis, as typed functions, and the items that they return."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time

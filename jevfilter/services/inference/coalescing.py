@@ -1,7 +1,5 @@
 """Runs the items that a worker holds through its judge, asking identical questions once."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math
@@ -13,19 +11,19 @@ from jevfilter.broker import messages, tracing
 from jevfilter.broker.messages import ALONE_AFTER_DEATHS
 from jevfilter.core import serialization
 from jevfilter.core.answers import Cause, NotJudged, Response
-from jevfilter.core.errors import JevFilterError
+from jevfilter.core.errors import JevFilterError, NotJudgedError
 from jevfilter.core.questions import Lane, Request
 from jevfilter.judges.base import Judge, explain
 from jevfilter.services.inference.cache import Cache, key_of
 from jevfilter.services.inference.claims import Claim, Completion
 from jevfilter.services.inference.limits import ConcurrencyLimits
 from jevfilter.services.inference.metrics import Metrics
-from jevfilter.services.runtime.health import Health
+from jevfilter.services.inference.monitor import JudgeMonitor
+from jevfilter.services.runtime.health import OUTAGES, raise_cancelled
 
 logger = logging.getLogger("jevfilter")
 
 _VERSION = b"%d" % messages.VERSION
-_OUTAGES = {"unavailable", "overloaded"}
 
 
 @dataclass(eq=False, slots=True)
@@ -38,14 +36,14 @@ class _Call:
 
 
 class Coalescer:
-    """Every claim that comes in ends up in `completions`, unless it is dropped as no longer ours."""
+    """Every claim ends up in `completions`, unless it is dropped as no longer ours."""
 
     def __init__(
         self,
         judge: Judge,
         model_key: str,
         *,
-        health: Health,
+        monitor: JudgeMonitor,
         cache: Cache,
         limits: ConcurrencyLimits,
         metrics: Metrics,
@@ -53,7 +51,7 @@ class Coalescer:
     ) -> None:
         self._judge = judge
         self._model_key = model_key
-        self._health = health
+        self._monitor = monitor
         self._cache = cache
         self._limits = limits
         self._metrics = metrics
@@ -123,12 +121,12 @@ class Coalescer:
         with tracing.span(first.trace, attributes):
             response, causes = await self._ask(request)
             # If the judge is down, the worker requeues all that it holds, which ends this task.
-            if causes & _OUTAGES and await self._health.probe():
+            if causes & OUTAGES and await self._monitor.probe():
                 response, causes = await self._ask(request)
         is_own = messages.pool_key(self._model_key, response.fingerprint) == first.pool
         if not is_own:
-            await self._health.describe()
-        self._metrics.judged(request, response, time.monotonic() - started)
+            await self._monitor.describe()
+        self._metrics.judged(request, response, self._monitor.info, time.monotonic() - started)
         if not call.claims:
             return
         del self._calls[call.key]
@@ -143,8 +141,8 @@ class Coalescer:
 
     def _disposition(self, claim: Claim, causes: set[Cause], is_own: bool) -> tuple[str, str]:
         """Give the outcome to count, and what is done with the entry beside replying."""
-        pool = messages.pool_key(self._model_key, self._health.info.fingerprint)
-        if (causes & _OUTAGES and not self._health.is_up) or (not is_own and pool != claim.pool):
+        pool = messages.pool_key(self._model_key, self._monitor.info.fingerprint)
+        if (causes & OUTAGES and not self._monitor.is_up) or (not is_own and pool != claim.pool):
             return "returned", "return"
         if "error" in causes:
             return "set_aside", "judge_error"
@@ -152,24 +150,22 @@ class Coalescer:
 
     async def _ask(self, request: Request) -> tuple[Response, set[Cause]]:
         """Give the response, and the causes of whatever in it was not judged."""
-        self._health.asked()
+        self._monitor.asked()
         try:
-            response = await self._judge.aask(request)
-        except (Exception, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
-                raise
-            failure = NotJudged(cause="error", message="the judge cancelled its own work")
-            if isinstance(error, JevFilterError):
+            try:
+                response = await self._judge.aask(request)
+            except asyncio.CancelledError:
+                raise_cancelled()
+        except Exception as error:
+            failure = explain(error)
+            if isinstance(error, JevFilterError) and not isinstance(error, NotJudgedError):
                 logger.error("The judge is wrongly set up", extra={"reason": str(error)})
                 failure = NotJudged(cause="unavailable", message=f"on the worker, {error}")
-            elif isinstance(error, Exception):
-                failure = explain(error)
             answers = dict.fromkeys(request.questions, failure)
-            response = Response(answers=answers, fingerprint=self._health.info.fingerprint)
+            response = Response(answers=answers, fingerprint=self._monitor.info.fingerprint)
         causes = {a.cause for a in response.answers.values() if isinstance(a, NotJudged)}
         if "timeout" not in causes:
-            self._health.answered()
+            self._monitor.answered()
         return response, causes
 
     def _refuse(self, claim: Claim, reason: str, message: str, cause: Cause = "bad_input") -> None:

@@ -1,7 +1,5 @@
 """Compares a worker's live confidences with those that a policy was calibrated on."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import logging
@@ -9,9 +7,10 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from jevfilter.core.answers import Answer, Response
+from jevfilter.core.answers import Answer, JudgeInfo, Response
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Question, Request
+from jevfilter.judges.roles import fingerprint_for
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import Rule
 
@@ -49,12 +48,16 @@ class Watch:
     def has_drifted(self) -> bool:
         return self.has_other_judge or (self.distance or 0) > (self.limit or 1)
 
-    def see(self, request: Request, response: Response) -> None:
+    def see(self, request: Request, response: Response, info: JudgeInfo) -> None:
         answer = response.answers.get(self.name)
         if not isinstance(answer, Answer) or not self._is_ours(request.questions[self.name]):
             return
         had_drifted = self.has_drifted
-        self.has_other_judge = response.fingerprint != self._fingerprint
+        narrow = fingerprint_for(self._template, response.fingerprint, info)
+        self.has_other_judge = self._fingerprint.partition(";")[0] not in {
+            response.fingerprint,
+            narrow,
+        }
         self._recent.append(bisect.bisect_left(self._marks, answer.probability(*self._rule.when)))
         self._count += 1
         if self._count % _CHECK_EVERY == 0:

@@ -1,7 +1,5 @@
 """Decides how many items of each lane a worker may take. It does no I/O."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -52,7 +50,7 @@ class ConcurrencyLimits:
     def offer(self) -> Offer:
         held = self.held
         # Only a backlog earns the extra, so that a burst goes to idle workers first.
-        depth = self.capacity + min(self.capacity, _EXTRA) * self._was_filled
+        depth = self.capacity + (min(self.capacity, _EXTRA) if self._was_filled else 0)
         spare = depth - sum(held.values())
         return Offer(
             room=min(max(0, spare + max(1, self.capacity // 8)), MAX_AT_ONCE),

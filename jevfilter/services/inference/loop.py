@@ -1,29 +1,28 @@
 """The worker's loop: end what is done, take what fits, and sleep until either changes."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
-import math
 import time
+from collections.abc import Iterable
 from typing import Literal
 
-from jevfilter.broker.messages import BEAT_SECONDS, WorkerInfo, pool_key
+from jevfilter.broker.messages import BEAT_SECONDS, LANES, WorkerInfo, pool_key
 from jevfilter.broker.store import Store
-from jevfilter.core.errors import ConfigError, JevFilterError
+from jevfilter.core.errors import JevFilterError
 from jevfilter.core.questions import Lane
 from jevfilter.judges.base import Judge
-from jevfilter.services.inference import cache, memory
+from jevfilter.services.inference import cache
 from jevfilter.services.inference.claims import Claim, Claims
 from jevfilter.services.inference.coalescing import Coalescer
 from jevfilter.services.inference.drift import watches_for
 from jevfilter.services.inference.limits import MAX_AT_ONCE, NOTHING, ConcurrencyLimits
 from jevfilter.services.inference.metrics import Metrics
+from jevfilter.services.inference.monitor import JudgeMonitor
 from jevfilter.services.inference.settings import MB, Settings
 from jevfilter.services.inference.status import model_status
-from jevfilter.services.runtime.health import Health
-from jevfilter.services.runtime.service import worker_name
+from jevfilter.services.runtime.health import memory_limit
+from jevfilter.services.runtime.loop import Task, WorkerLoop
 
 logger = logging.getLogger("jevfilter")
 
@@ -34,17 +33,16 @@ _SETTLE_SECONDS = 4 * BEAT_SECONDS
 """After an outage every lease has run out. Others get this long to renew theirs."""
 
 
-class WorkerLoop:
+class InferenceLoop(WorkerLoop):
     def __init__(self, judge: Judge, settings: Settings) -> None:
-        self.name = worker_name()
-        self.store = Store(settings.address)
+        super().__init__(Store(settings.address), settings)
         self.metrics = Metrics(list(watches_for(settings.watch)))
         self._judge = judge
         self._settings = settings
         self._started = time.time()
         self._claims = Claims(self.store, self.name, settings.lease)
         self._wake = asyncio.Event()
-        self._health = Health(judge, self._changed)
+        self._monitor = JudgeMonitor(judge, self._changed)
         self._limits = ConcurrencyLimits(1, settings.bulk_share)
         self._cache = cache.Cache(
             Store(settings.cache_address, cache.CALL_SECONDS),
@@ -54,32 +52,39 @@ class WorkerLoop:
         self._coalescer = Coalescer(
             judge,
             settings.address.key,
-            health=self._health,
+            monitor=self._monitor,
             cache=self._cache,
             limits=self._limits,
             metrics=self.metrics,
-            on_end=self._ended,
+            on_end=self._completed,
         )
         self._linger: asyncio.TimerHandle | None = None
-        self._pool = pool_key(settings.address.key, self._health.info.fingerprint)
+        self._pool = pool_key(settings.address.key, self._monitor.info.fingerprint)
         self._next_beat = 0.0
-        self._stop_by = math.inf
         self._connected_since: float | None = None
-        self._has_connected = False
-        self._trouble = ""
 
-    @property
+    def tasks(self) -> Iterable[Task]:
+        return (
+            self._monitor.watch(self._settings.warm_up),
+            self._listen(),
+            self._tick(),
+            self._work(),
+        )
+
     def state(self) -> Literal["starting", "ready", "down", "draining"]:
-        if self._stop_by < math.inf:
+        if self.is_draining:
             return "draining"
-        if not self._health.has_started:
+        if not self._monitor.has_started:
             return "starting"
-        return "ready" if self._health.is_up else "down"
+        return "ready" if self._monitor.is_up else "down"
+
+    def unfinished(self) -> int:
+        return len(self._coalescer.held) + len(self._coalescer.completions)
 
     @property
     def readiness(self) -> str:
-        is_cut_off = self.state == "ready" and self._connected_since is None
-        return "no Redis" if is_cut_off else self.state
+        state = super().readiness
+        return "no Redis" if state == "ready" and self._connected_since is None else state
 
     async def scrape(self) -> bytes:
         status = None
@@ -91,10 +96,11 @@ class WorkerLoop:
         settings = self._settings
         return WorkerInfo(
             name=self.name,
-            state=self.state,
+            state=self.state(),
             judge=self._judge.name,
             started=self._started,
-            info=self._health.info.model_copy(update={"capacity": self._limits.capacity}),
+            info=self._monitor.info.model_copy(update={"capacity": self._limits.capacity}),
+            roles=self._monitor.info.roles,
             queue_bytes=round(settings.queue_mb * MB),
             quota_bytes=round(settings.quota_mb * MB),
             quotas={tenant: round(mb * MB) for tenant, mb in settings.quotas.items()},
@@ -104,39 +110,24 @@ class WorkerLoop:
         )
 
     def stop(self) -> None:
-        """Take no more, and finish what is held. Called again, it requeues that at once."""
-        is_first = self._stop_by == math.inf
-        self._stop_by = time.monotonic() + self._settings.drain * is_first
-        logger.info("Draining", extra={"items": len(self._coalescer.held)})
+        super().stop()
         self._changed()
 
-    async def run(self) -> None:
-        helpers = [
-            asyncio.create_task(job)
-            for job in (self._health.watch(self._settings.warm_up), self._listen(), self._tick())
-        ]
-        try:
-            while not self._is_done():
-                for helper in helpers:
-                    if helper.done():
-                        helper.result()
-                self._wake.clear()
-                try:
-                    await self._step()
-                except JevFilterError as error:
-                    await self._lost_redis(error)
-                else:
-                    if not self._is_done():
-                        await self._wake.wait()
-        finally:
-            for helper in helpers:
-                helper.cancel()
-            await asyncio.gather(*helpers, return_exceptions=True)
-            await self._leave()
+    async def _work(self) -> None:
+        async def step() -> None:
+            if self.retry.down:
+                self._connected_since, self._next_beat = None, 0
+            async with self.uninterrupted:
+                await self._step()
+
+        while True:
+            self._wake.clear()
+            await self.retry.redis(step, on_any_error=True)
+            await self._wake.wait()
 
     async def _step(self) -> None:
         coalescer = self._coalescer
-        if self.state == "down":
+        if self.state() == "down":
             coalescer.return_all()
         if time.monotonic() >= self._next_beat:
             await self._beat()
@@ -144,7 +135,9 @@ class WorkerLoop:
             self._linger.cancel()
             self._linger = None
         completions = coalescer.completions[:MAX_AT_ONCE]
-        offer = self._limits.offer() if self.state == "ready" and not coalescer.suspect else NOTHING
+        offer = (
+            self._limits.offer() if self.state() == "ready" and not coalescer.suspect else NOTHING
+        )
         claims: list[Claim] = []
         if completions or offer.room:
             claims, expired, has_more = await self._claims.exchange(completions, self._pool, offer)
@@ -159,7 +152,7 @@ class WorkerLoop:
         self._next_beat = now + BEAT_SECONDS
         coalescer.expire()
         has_settled = now - (self._connected_since or now) >= _SETTLE_SECONDS
-        may_sweep = self.state == "ready" and has_settled
+        may_sweep = self.state() == "ready" and has_settled
         sweep = self._pool if may_sweep else ""
         coalescer.drop(await self._claims.beat(self.info(), list(coalescer.held), sweep))
         await self._claims.announce()
@@ -167,27 +160,25 @@ class WorkerLoop:
             await self._connected()
 
     async def _connected(self) -> None:
-        self._cache.max_bytes = await memory.check(self.store, self._cache.store, self._settings)
-        self._connected_since, self._has_connected, self._trouble = time.monotonic(), True, ""
+        """Fit the cache into Redis's memory, and warn if the queue does not fit."""
+        settings, limit = self._settings, await memory_limit(self.store)
+        self._cache.max_bytes = round(settings.cache_mb * MB)
+        if limit and settings.cache_address.hosts == settings.address.hosts:
+            self._cache.max_bytes = min(self._cache.max_bytes, limit // 4)
+        if limit and limit < len(LANES) * settings.queue_mb * MB:
+            logger.warning("Redis's maxmemory will refuse items before --queue-mb does")
+        self._connected_since = time.monotonic()
         logger.info("Connected", extra={"redis": self.store.address.name(), "worker": self.name})
 
-    async def _lost_redis(self, error: JevFilterError) -> None:
-        if isinstance(error, ConfigError) and not self._has_connected:
-            raise error
-        if str(error) != self._trouble:
-            logger.warning("Waiting for Redis", extra={"reason": str(error)})
-        self._connected_since, self._next_beat, self._trouble = None, 0, str(error)
-        await asyncio.sleep(_RETRY_SECONDS)
-
-    def _ended(self, lane: Lane) -> None:
+    def _completed(self, lane: Lane) -> None:
         if not self._limits.can_wait(lane):
             self._wake.set()
         elif not self._linger:
             self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._wake.set)
 
     def _changed(self) -> None:
-        if self._health.is_up:
-            info = self._health.info
+        if self._monitor.is_up:
+            info = self._monitor.info
             self._pool = pool_key(self.store.address.key, info.fingerprint)
             self._limits.capacity = self._settings.concurrency or info.capacity
         self._next_beat = 0
@@ -212,19 +203,15 @@ class WorkerLoop:
             await asyncio.sleep(max(self._next_beat - time.monotonic(), BEAT_SECONDS / 5))
             self._wake.set()
 
-    def _is_done(self) -> bool:
-        is_empty = not (self._coalescer.held or self._coalescer.completions)
-        return self.state == "draining" and (is_empty or time.monotonic() >= self._stop_by)
-
-    async def _leave(self) -> None:
+    async def requeue(self) -> None:
         self._coalescer.return_all()
         completions = self._coalescer.completions
-        with contextlib.suppress(JevFilterError):  # Then the lease runs out, to the same effect.
-            for start in range(0, len(completions), MAX_AT_ONCE):
-                batch = completions[start : start + MAX_AT_ONCE]
-                await self._claims.exchange(batch, self._pool, NOTHING)
-            await self._claims.leave(self._pool)
-            await self._cache.get([])
-        await self.store.aclose()
+        for start in range(0, len(completions), MAX_AT_ONCE):
+            await self._claims.exchange(
+                completions[start : start + MAX_AT_ONCE], self._pool, NOTHING
+            )
+        await self._claims.leave(self._pool)
+        await self._cache.get([])
+
+    async def aclose(self) -> None:
         await self._cache.store.aclose()
-        logger.info("Stopped")

@@ -1,26 +1,18 @@
-"""A worker's Prometheus metrics. Tenants are not labels, since there may be any number of them."""
-
-from __future__ import annotations
+"""A worker's Prometheus metrics."""
 
 import functools
 from collections.abc import Sequence
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
+from prometheus_client import Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from jevfilter.broker.messages import LANES, WorkerInfo
-from jevfilter.core.answers import Response
+from jevfilter.core.answers import JudgeInfo, Response
 from jevfilter.core.questions import Lane, Request
 from jevfilter.services.inference.drift import Watch
 from jevfilter.services.inference.status import ModelStatus
+from jevfilter.services.runtime.metrics import BUCKETS, BaseMetrics
 
-BUCKETS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _DRIFT = (
     ("drift_distance", "distance", "How far live scores are from the calibrated ones."),
     ("drift_limit", "limit", "The distance that chance would explain."),
@@ -28,13 +20,11 @@ _DRIFT = (
 )
 
 
-class Metrics:
+class Metrics(BaseMetrics):
     def __init__(self, watches: Sequence[Watch]) -> None:
         self._watches = watches
-        self._registry = registry = CollectorRegistry()
-        self._current: list[Metric] = []
-        registry.register(self)
-        ProcessCollector(registry=registry)
+        super().__init__()
+        registry = self.registry
 
         def by_lane(name: str, meaning: str) -> dict[Lane, Histogram]:
             histogram = Histogram(name, meaning, ["lane"], buckets=BUCKETS, registry=registry)
@@ -53,10 +43,10 @@ class Metrics:
     def waited(self, lane: Lane, seconds: float) -> None:
         self._wait[lane].observe(seconds)
 
-    def judged(self, request: Request, response: Response, seconds: float) -> None:
+    def judged(self, request: Request, response: Response, info: JudgeInfo, seconds: float) -> None:
         self._judge[request.lane].observe(seconds)
         for watch in self._watches:
-            watch.see(request, response)
+            watch.see(request, response, info)
 
     def ended(self, lane: Lane, outcome: str) -> None:
         self._items(lane, outcome).inc()
@@ -65,15 +55,12 @@ class Metrics:
         if count:
             self._expired.inc(count)
 
-    def collect(self) -> list[Metric]:
-        return self._current
-
     def render(self, worker: WorkerInfo, is_ready: bool, status: ModelStatus | None) -> bytes:
         """The text for a scrape. Without Redis there is no status, and none is made up."""
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         info = gauge("jevfilter_worker_info", "What it serves.", labels=["fingerprint", "state"])
         info.add_metric([worker.info.fingerprint, worker.state], 1)
-        self._current = [
+        current: list[Metric] = [
             info,
             gauge("jevfilter_worker_ready", "1 while it takes work.", is_ready),
             gauge("jevfilter_worker_running", "Items in flight.", worker.running),
@@ -86,14 +73,14 @@ class Metrics:
             for watch in self._watches:
                 if (number := getattr(watch, value)) is not None:
                     family.add_metric([watch.policy, watch.name], number)
-            self._current.append(family)
+            current.append(family)
         if status:
             meaning = "Items refused on admission, for all this model's workers."
-            self._current.append(counter("jevfilter_queue_refused", meaning, status.refused))
+            current.append(counter("jevfilter_queue_refused", meaning, status.refused))
             for name in ("waiting", "bytes", "oldest_wait_seconds"):
                 meaning = "For all this model's workers."
                 family = gauge(f"jevfilter_queue_{name}", meaning, labels=["lane"])
                 for lane, depth in status.lanes.items():
                     family.add_metric([lane], getattr(depth, name))
-                self._current.append(family)
-        return generate_latest(self._registry)
+                current.append(family)
+        return self.text(*current)

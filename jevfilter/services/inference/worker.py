@@ -1,10 +1,8 @@
 """The worker that serves a judge to every client of a Redis."""
 
-from __future__ import annotations
-
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from jevfilter.broker.address import parse_queue
 from jevfilter.core.arguments import listed
@@ -16,7 +14,8 @@ from jevfilter.judges.redis.judge import RedisJudge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import Policy
 from jevfilter.services.inference.settings import Settings
-from jevfilter.services.runtime.service import Loop, Service
+from jevfilter.services.runtime.loop import WorkerLoop
+from jevfilter.services.runtime.service import Service
 
 
 class Worker(Service):
@@ -68,21 +67,11 @@ class Worker(Service):
         address = parse_queue(redis, model)
         self._settings = validated(
             Settings,
-            address=address,
+            locals(),
             cache_address=parse_queue(cache, address.model) if cache else address,
-            concurrency=concurrency,
-            bulk_share=bulk_share,
-            queue_mb=queue_mb,
-            quota_mb=quota_mb,
-            quotas=quotas or {},
-            cache_mb=cache_mb,
-            cache_seconds=cache_seconds,
-            lease=lease,
-            drain=drain,
+            quotas=dict(quotas or {}),
             warm_up=[_request_of(Policy.load(policy)) for policy in listed(warm, "warm")],
             watch=[Policy.load(policy) for policy in listed(watch, "watch")],
-            metrics_host=metrics_host,
-            metrics_port=metrics_port,
         )
         self.judge = resolve_judge(judge)
         if isinstance(self.judge, RedisJudge):
@@ -91,18 +80,18 @@ class Worker(Service):
                 "Name another, such as local, in place of any in JEVFILTER_JUDGE."
             )
 
-    @contextlib.asynccontextmanager
-    async def _open(self) -> AsyncIterator[Loop]:
-        from jevfilter.services.inference.loop import WorkerLoop
-        from jevfilter.services.runtime import endpoints
+    def _open(self) -> contextlib.AbstractAsyncContextManager[WorkerLoop]:
+        from jevfilter.services.inference.loop import InferenceLoop
 
-        settings = self._settings
-        loop = WorkerLoop(self.judge, settings)
-        async with endpoints.served(loop, settings.metrics_host, settings.metrics_port):
-            yield loop
+        return contextlib.aclosing(InferenceLoop(self.judge, self._settings))
 
 
 def _request_of(policy: Policy) -> Request:
-    sections = (section for section in (policy.filter, policy.moderation) if section)
-    rules = (rule for section in sections for rule in section.rules.values())
+    """Its questions, but for those of rules that name a judge which is not a queue."""
+    tables = (table for table in (policy.filter, policy.moderation) if table)
+    rules = [
+        r for t in tables for r in t.rules.values() if (r.judge or "redis").startswith("redis")
+    ]
+    if not rules:
+        raise ConfigError(f"warm: no rule of the policy {policy.name!r} is for a worker.")
     return Request(text="", questions={str(n): r.to_question("a") for n, r in enumerate(rules)})

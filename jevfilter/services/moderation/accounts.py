@@ -1,7 +1,5 @@
 """Reviewers, their logins, and API keys. No secret is stored as it is."""
 
-from __future__ import annotations
-
 import hashlib
 import hmac
 import json

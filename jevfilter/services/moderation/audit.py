@@ -1,7 +1,5 @@
 """The record of verdicts: writing it once for each id, reading it back, and letting it go."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import time
@@ -12,7 +10,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, tuple_
 
 from jevfilter.core.errors import RejectedError
+from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.policy import Policy
+from jevfilter.policy.rules import TRUSTED
 from jevfilter.services.moderation.database import Database, DuplicateError
 from jevfilter.services.moderation.items import Revision, timestamp
 from jevfilter.services.moderation.schema import decisions, items, outbox, policies, reviews
@@ -112,7 +112,7 @@ class Audit:
     def policy(self, label: str) -> Policy | None:
         with self._database.reading() as connection:
             text = connection.scalar(select(policies.c.policy).where(policies.c.label == label))
-        return Policy.model_validate_json(text) if text else None
+        return Policy.model_validate_json(text, context=TRUSTED) if text else None
 
     def tenants(self) -> list[str]:
         """Step along the index, so that the cost is by the tenant and not by the row."""
@@ -169,10 +169,11 @@ def exported(row: Row[Any], changes: Sequence[Row[Any]]) -> Iterator[dict[str, A
     verdict = json.loads(row.verdict or "{}")
     text, context, sources = json.loads(row.content) if row.content else (None, None, None)
     shared = {name: verdict.get(name) for name in ("policy", "fingerprint", "judged", "rule")}
+    shared["fired"] = row.verdict and ModerationVerdict.model_validate(verdict).fired
     shared |= {name: verdict.get(name) for name in ("confidence", "span", "rules")}
     shared |= {"shadow": json.loads(row.shadow or "null"), "weight": row.weight}
     shared |= {"text": text, "context": context, "sources": sources}
-    events = [(0, "verdict", row.action, None, row.at)] * bool(verdict)
+    events = [(0, "verdict", row.action, None, row.at)] if verdict else []
     events += [(c.revision, c.kind, c.action, c.reviewer, c.at) for c in changes]
     for revision, kind, action, by, at in events:
         own = {"revision": revision, "kind": kind, "action": action, "by": by, "at": timestamp(at)}

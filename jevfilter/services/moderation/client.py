@@ -102,30 +102,8 @@ class ModerationClient:
         async for position, fields in self._connection.entries({"out": after or "0-0"}):
             yield ModerationEvent._read(self.tenant, fields, position)
 
-    def submit(
-        self,
-        text: str,
-        *,
-        id: str | None = None,
-        context: str = "",
-        sources: Sequence[str] | None = None,
-    ) -> str:
-        """The sync form of `asubmit`."""
-        return sync.run(self.asubmit(text, id=id, context=context, sources=sources))
-
-    def moderate(
-        self,
-        text: str,
-        *,
-        id: str | None = None,
-        context: str = "",
-        sources: Sequence[str] | None = None,
-        timeout: float | None = 60,
-    ) -> ModerationEvent:
-        """The sync form of `amoderate`."""
-        return sync.run(
-            self.amoderate(text, id=id, context=context, sources=sources, timeout=timeout)
-        )
+    submit = sync.blocking(asubmit)
+    moderate = sync.blocking(amoderate)
 
     def subscribe(self, after: str | None = None) -> Iterator[ModerationEvent]:
         """The sync form of `asubscribe`."""

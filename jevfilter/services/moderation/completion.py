@@ -1,6 +1,4 @@
-"""Ends jobs in the order that loses nothing: commit, publish, acknowledge."""
-
-from __future__ import annotations
+"""Completes jobs: commit, then publish, then acknowledge. A crash in between loses nothing."""
 
 import asyncio
 import dataclasses
@@ -38,10 +36,10 @@ class Committer:
     lease: float
 
     async def look_up(self, jobs: Sequence[Job]) -> None:
-        """Give an result to each job whose id is in the database."""
+        """Give a result to each job whose id is in the database."""
         await self.retry.database(self._look_up, jobs)
 
-    async def end(self, jobs: Sequence[Job]) -> None:
+    async def complete(self, jobs: Sequence[Job]) -> None:
         await self.retry.database(self._commit, jobs)
         groups = by_tenant(jobs).items()
         sent = await asyncio.gather(*(self._announce(*group) for group in groups))

@@ -1,7 +1,5 @@
 """Opens SQLite or PostgreSQL, and migrates it. Their errors become ours here, and nowhere else."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

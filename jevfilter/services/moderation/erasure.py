@@ -1,7 +1,5 @@
 """Erases items from everywhere that the service keeps them."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The entries that a worker holds, and the order in which they go on. It does no I/O."""
+"""The entries that a worker has in flight, and their order. It does no I/O."""
 
 from __future__ import annotations
 
@@ -67,8 +67,9 @@ class InFlight:
         return 0 if self._bytes >= MAX_BYTES else MAX_ENTRIES - len(self.jobs)
 
     @property
-    def is_idle(self) -> bool:
-        return len(self.jobs) <= self._delayed.total()
+    def active(self) -> int:
+        """The jobs that do not wait for another try."""
+        return max(0, len(self.jobs) - self._delayed.total())
 
     def has_room_for(self, tenant: str) -> bool:
         """One tenant's failing items must not fill the worker."""
@@ -77,7 +78,8 @@ class InFlight:
     def delay(self, job: Job, seconds: float, *, is_outage: bool) -> None:
         def count(change: int) -> None:
             self._delayed[job.entry.tenant] += change
-            self.stalled[job.entry.tenant] += change * is_outage
+            if is_outage:
+                self.stalled[job.entry.tenant] += change
 
         def again() -> None:
             count(-1)

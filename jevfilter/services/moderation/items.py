@@ -1,7 +1,5 @@
 """What applications submit, and what is published to them. docs/moderation.md has the format."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
@@ -16,7 +14,8 @@ from pydantic_core import from_json, to_json
 from jevfilter._util.model import Model
 from jevfilter.core.errors import ConfigError, RejectedError
 from jevfilter.core.verdicts import ModerationVerdict
-from jevfilter.pipeline.moderator import Action, Moderator
+from jevfilter.pipeline.decide import Action
+from jevfilter.pipeline.moderator import Moderator
 from jevfilter.text.strings import without_surrogates
 
 VERSION = 1

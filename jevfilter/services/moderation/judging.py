@@ -1,7 +1,5 @@
 """Gets an item its verdict, and tells an item's own failure from an outage."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import uuid
@@ -9,14 +7,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jevfilter.core.answers import NotJudged
-from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
+from jevfilter.core.errors import JevFilterError, NotJudgedError
 from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.judges.base import Judge, explain
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.pipeline.replay import redecided
+from jevfilter.pipeline.score import judges_for
 from jevfilter.policy import Policy
 from jevfilter.services.moderation.items import Item
 from jevfilter.services.moderation.tenants import Tenant
+from jevfilter.services.runtime.health import OUTAGES, Probes, raise_cancelled
 
 logger = logging.getLogger("jevfilter")
 
@@ -40,7 +40,7 @@ class Judging:
     def __init__(self, judge: Judge, timeout: float | None) -> None:
         self._judge = judge
         self._timeout = timeout
-        self._probes: dict[str, asyncio.Task[bool]] = {}
+        self.probes = Probes()
 
     async def verdict(self, name: str, policy: Policy, item: Item) -> ModerationVerdict | Failure:
         try:
@@ -53,7 +53,7 @@ class Judging:
             return Failure("outage", str(error))
         except Exception as error:
             return await self._classify(name, policy, explain(error))
-        failure = None if verdict.judged else _passing_failure(verdict)
+        failure = None if verdict.judged else _transient_failure(verdict)
         return await self._classify(name, policy, failure) if failure else verdict
 
     async def shadow(
@@ -69,26 +69,17 @@ class Judging:
             logger.warning("No shadow verdict", extra={"tenant": name, "reason": reason})
             return None
 
-    def close(self) -> None:
-        for probe in self._probes.values():
-            probe.cancel()
-
     async def _ask(self, name: str, policy: Policy, item: Item) -> ModerationVerdict:
         moderator = Moderator(self._judge, policy=policy, timeout=self._timeout)
         try:
             return await item.verdict(moderator, name)
         except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise not_judged("error", "the judge cancelled its own work") from None
+            raise_cancelled()
 
     async def _classify(self, name: str, policy: Policy, failure: NotJudged) -> Failure:
-        if name not in self._probes:
-            self._probes[name] = probe = asyncio.create_task(self._is_answering(name, policy))
-            probe.add_done_callback(lambda _: self._probes.pop(name))
-        if not await asyncio.shield(self._probes[name]):
+        if not await self.probes.run(lambda: self._is_answering(name, policy), name):
             return Failure("outage", failure.message)
-        is_busy = failure.cause in {"unavailable", "overloaded"}
+        is_busy = failure.cause in OUTAGES
         return Failure("busy" if is_busy else "attempt", f"{failure.cause}: {failure.message}")
 
     async def _is_answering(self, name: str, policy: Policy) -> bool:
@@ -96,13 +87,15 @@ class Judging:
         text = f"The order number is {uuid.uuid4().int % 10**9}."
         try:
             verdict = await self._ask(name, policy, Item("probe", text, sources=[text]))
-            return not (_passing_failure(verdict) or (await self._judge.adescribe()).problem)
+            judges = judges_for(policy.for_moderation(), self._judge).values()
+            problems = [(await judge.adescribe()).problem for judge in judges]
+            return not (_transient_failure(verdict) or any(problems))
         except NotJudgedError as error:
             return error.outcome.cause in _ABOUT_THE_TEXT
         except Exception:
             return False
 
 
-def _passing_failure(verdict: ModerationVerdict) -> NotJudged | None:
+def _transient_failure(verdict: ModerationVerdict) -> NotJudged | None:
     failures = (result.not_judged for result in verdict.rules.values())
     return next((f for f in failures if f and f.cause not in _ABOUT_THE_TEXT), None)

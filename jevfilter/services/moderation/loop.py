@@ -1,18 +1,16 @@
-"""The moderation worker's loop. Taking, judging and result each run beside the others."""
-
-from __future__ import annotations
+"""The moderation worker's loop. Taking, judging and completing each run beside the others."""
 
 import asyncio
 import contextlib
 import logging
-import math
 import random
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from jevfilter._util.backoff import backoff
 from jevfilter.broker.address import Address
-from jevfilter.core.errors import JevFilterError, RejectedError
+from jevfilter.core.errors import RejectedError
 from jevfilter.core.serialization import encode
 from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.judges.base import Judge
@@ -29,8 +27,7 @@ from jevfilter.services.moderation.relay import Relay
 from jevfilter.services.moderation.settings import Limits
 from jevfilter.services.moderation.streams import Streams
 from jevfilter.services.moderation.tenants import Tenant, Tenants
-from jevfilter.services.runtime.retry import Retry
-from jevfilter.services.runtime.service import worker_name
+from jevfilter.services.runtime.loop import Task, WorkerLoop
 
 logger = logging.getLogger("jevfilter")
 
@@ -44,19 +41,20 @@ _POLL_SECONDS = (0.002, 0.05)  # A bare XADD wakes nobody, and a script cannot b
 _SWEEP_SECONDS = 0.5
 _RETRY_SECONDS = (1.0, 60.0)
 _OUTAGE_SECONDS = (0.2, 5.0)
+_DERIVED = {"fired"}  # Not part of the stored format.
 
 
-class ModerationLoop:
+class ModerationLoop(WorkerLoop):
     def __init__(
         self, judge: Judge, address: Address, database: Database, tenants: Tenants, limits: Limits
     ) -> None:
-        self._name = worker_name()
+        self._streams = streams = Streams(address)
+        super().__init__(streams.store, limits)
         self._judge = judge
         self._tenants = tenants
         self._limits = limits
-        self._streams = streams = Streams(address)
         self._audit = audit = Audit(database)
-        self._retry = retry = Retry()
+        retry = self.retry
         self._metrics = metrics = Metrics()
         self._relay = relay = Relay(
             Outbox(database), streams, tenants, retry, metrics, limits.lease, limits.output_hours
@@ -70,71 +68,45 @@ class ModerationLoop:
         self._recent: deque[tuple[float, int]] = deque()
         self._has_room, self._has_done = asyncio.Event(), asyncio.Event()
         self._next_sweep = 0.0
-        self._stop_by = math.inf
         self._has_started = False
 
-    @property
-    def readiness(self) -> str:
-        if self._stop_by < math.inf:
-            return "draining"
-        if self._retry.down:
-            return f"no {min(self._retry.down)}"
+    def tasks(self) -> Iterable[Task]:
+        periodic = (
+            self._maintenance.find_tenants(),
+            self._maintenance.reload(),
+            self._maintenance.expire(),
+        )
+        return self._take(), self._complete(), self._renew(), self._relay.to_streams(), *periodic
+
+    def state(self) -> str:
         if self._in_flight.stalled.total():
             return "no judge"
         return "ready" if self._has_started else "starting"
 
+    def unfinished(self) -> int:
+        return self._in_flight.active
+
     async def scrape(self) -> bytes:
+        is_ready = self.readiness == "ready"
         return self._metrics.render(
-            ready=self.readiness == "ready",
-            held=len(self._in_flight.jobs),
-            broken_settings=len(self._tenants.problems),
+            is_ready, len(self._in_flight.jobs), len(self._tenants.problems)
         )
 
-    def stop(self) -> None:
-        self._stop_by = time.monotonic() + self._limits.drain * (self._stop_by == math.inf)
-        logger.info("Draining", extra={"items": len(self._in_flight.jobs)})
-
-    async def run(self) -> None:
-        maintenance = self._maintenance
-        parts = (self._take, self._end, self._renew, self._relay.to_streams)
-        chores = (maintenance.find_tenants, maintenance.reload, maintenance.expire)
-        tasks = {asyncio.create_task(part()) for part in (*parts, *chores)}
-        try:
-            while not self._is_drained():
-                running = tasks | self._asking.keys()
-                done, _ = await asyncio.wait(running, timeout=0.1, return_when="FIRST_EXCEPTION")
-                for task in done:
-                    if not task.cancelled():
-                        task.result()
-        finally:
-            self._judging.close()
-            for task in (running := tasks | self._asking.keys()):
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
-            await self._leave()
-
-    def _is_drained(self) -> bool:
-        is_over = self._in_flight.is_idle or time.monotonic() >= self._stop_by
-        return self._stop_by < math.inf and is_over
-
-    async def _leave(self) -> None:
+    async def requeue(self) -> None:
+        self._judging.probes.cancel()
         entries = [job.entry for job in self._in_flight.jobs.values()]
-        with contextlib.suppress(JevFilterError, TimeoutError):
-            async with asyncio.timeout(3):
-                await self._streams.renew(self._name, entries, release=True)
-                await self._relay.clear()
-        await self._streams.aclose()
-        logger.info("Stopped", extra={"requeued": len(entries)})
+        await self._streams.renew(self.name, entries, release=True)
+        await self._relay.clear()
 
     async def _take(self) -> None:
         in_flight, idle_rounds, has_suspect = self._in_flight, 0, False
         await self._maintenance.check_redis()
         await self._scale_tasks()
         self._has_started = True
-        logger.info("Ready", extra={"worker": self._name, "judge": self._judge.name})
+        logger.info("Ready", extra={"worker": self.name, "judge": self._judge.name})
         while True:
             self._has_room.clear()
-            count = 0 if has_suspect and not in_flight.is_idle else self._wanted()
+            count = 0 if has_suspect and in_flight.active else self._wanted()
             if count:
                 has_suspect = await self._take_some(count)
             if in_flight.fresh:
@@ -151,11 +123,7 @@ class ModerationLoop:
         while self._recent and self._recent[0][0] < now - _AHEAD_SECONDS:
             self._recent.popleft()
         ahead = min(max(len(self._asking), sum(count for _, count in self._recent)), _BATCH)
-        if (
-            self._stop_by < math.inf
-            or 2 * in_flight.ready.qsize() > ahead
-            or len(in_flight.done) > ahead
-        ):
+        if self.is_draining or 2 * in_flight.ready.qsize() > ahead or len(in_flight.done) > ahead:
             return 0
         return min(ahead, in_flight.room)
 
@@ -168,9 +136,9 @@ class ModerationLoop:
             if in_flight.has_room_for(n) and self._tenants.get(n)
         ]
         random.shuffle(names)
-        lease = self._limits.lease * (now >= self._next_sweep)
-        entries, word = await self._retry.redis(
-            lambda: self._streams.take(self._name, names, count, lease, in_flight.is_idle)
+        lease = self._limits.lease if now >= self._next_sweep else 0
+        entries, word = await self.retry.redis(
+            lambda: self._streams.take(self.name, names, count, lease, not in_flight.active)
         )
         if lease and not word:
             self._next_sweep = now + _SWEEP_SECONDS
@@ -200,7 +168,7 @@ class ModerationLoop:
             if not self._has_started:
                 raise
         while len(self._asking) < (wanted or 1):
-            self._asking[asyncio.create_task(self._ask())] = None
+            self._asking[self.spawn(self._ask())] = None
 
     async def _ask(self) -> None:
         task = asyncio.current_task()
@@ -217,7 +185,7 @@ class ModerationLoop:
             return self._retry_later(job, Failure("outage", "its tenant's policy cannot be read"))
         for policy in (tenant.policy, tenant.shadow):
             if policy and policy.label not in self._kept_policies:
-                await self._retry.database(self._audit.keep_policy, policy)
+                await self.retry.database(self._audit.keep_policy, policy)
                 self._kept_policies.add(policy.label)
         verdict = await self._judging.verdict(name, tenant.policy, job.item)
         if isinstance(verdict, Failure):
@@ -230,7 +198,8 @@ class ModerationLoop:
 
     def _retry_later(self, job: Job, failure: Failure) -> None:
         in_flight, name, is_outage = self._in_flight, job.entry.tenant, failure.kind == "outage"
-        job.attempts += failure.kind == "attempt" and not job.follows_outage
+        if failure.kind == "attempt" and not job.follows_outage:
+            job.attempts += 1
         job.follows_outage = failure.kind != "attempt"
         if failure.kind == "final" or job.attempts >= self._limits.attempts:
             job.result = RejectedError("not_judged", failure.message)
@@ -248,14 +217,14 @@ class ModerationLoop:
         self._in_flight.done.append(job)
         self._has_done.set()
 
-    async def _end(self) -> None:
+    async def _complete(self) -> None:
         in_flight = self._in_flight
         while await self._has_done.wait():
             self._has_done.clear()
             jobs, in_flight.done = [job for job in in_flight.done if in_flight.holds(job)], []
             self._recent.append((time.monotonic(), len(jobs)))
             self._has_room.set()
-            await self._committer.end(jobs)
+            await self._committer.complete(jobs)
             for job in jobs:
                 in_flight.remove(job)
             self._has_room.set()
@@ -266,7 +235,7 @@ class ModerationLoop:
             await asyncio.sleep(self._limits.lease / 4)
             if jobs := dict(in_flight.jobs):
                 entries = [job.entry for job in jobs.values()]
-                lost = await self._retry.redis(lambda: self._streams.renew(self._name, entries))  # noqa: B023
+                lost = await self.retry.redis(lambda: self._streams.renew(self.name, entries))  # noqa: B023
                 self._drop({jobs[entry.tenant, entry.position] for entry in lost})
 
     def _drop(self, jobs: set[Job]) -> None:
@@ -278,7 +247,7 @@ class ModerationLoop:
             if asked in jobs:
                 task.cancel()
                 del self._asking[task]
-                self._asking[asyncio.create_task(self._ask())] = None
+                self._asking[self.spawn(self._ask())] = None
 
 
 def _record(
@@ -289,11 +258,11 @@ def _record(
         weight = 1.0
     elif settings.store_text and random.random() < settings.sample:
         weight = 1 / settings.sample
-    text = encode(verdict).decode()
+    text = encode(verdict, _DERIVED).decode()
     return Record(
         Revision(entry.tenant, job.item.id, verdict.action, entry.position, text),
         job.digest,
         job.content if settings.store_text else None,
-        encode(shadow).decode() if shadow else None,
+        encode(shadow, _DERIVED).decode() if shadow else None,
         weight,
     )

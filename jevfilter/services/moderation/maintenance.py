@@ -1,6 +1,4 @@
-"""A moderation worker's chores: finding tenants, reloading their settings, and retention."""
-
-from __future__ import annotations
+"""A moderation worker's periodic tasks: finding tenants, reloading settings, and retention."""
 
 import asyncio
 import contextlib
@@ -14,6 +12,7 @@ from jevfilter.services.moderation.items import is_tenant
 from jevfilter.services.moderation.relay import Relay
 from jevfilter.services.moderation.streams import Streams
 from jevfilter.services.moderation.tenants import Tenants
+from jevfilter.services.runtime.health import memory_limit
 from jevfilter.services.runtime.retry import Retry
 
 logger = logging.getLogger("jevfilter")
@@ -40,9 +39,7 @@ class Maintenance:
         await self.retry.redis(lambda: store.call("PING"))
         if (await store.facts("persistence")).get("aof_enabled") == "0":
             logger.warning("A restart of Redis will lose waiting items. Set appendonly to yes")
-        memory = await store.facts("memory")
-        if int(memory.get("maxmemory", 0)) and memory["maxmemory_policy"] != "noeviction":
-            logger.warning("Redis may evict waiting items. Set maxmemory-policy to noeviction")
+        await memory_limit(store)
 
     async def find_tenants(self) -> None:
         """A bare XADD is all that announces one."""

@@ -1,41 +1,35 @@
-"""A moderation worker's Prometheus metrics. Tenants are not labels: there may be any number."""
-
-from __future__ import annotations
+"""A moderation worker's Prometheus metrics."""
 
 import collections
 from collections.abc import Iterable
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+from prometheus_client import Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+
+from jevfilter.services.runtime.metrics import BaseMetrics
 
 _OUTCOMES = ("allow", "review", "block", "repeat", "rejected", "retried")
-_GAUGES = {
-    "ready": "1 while it can reach Redis, the database and the judge.",
-    "held": "Entries in flight.",
-    "broken_settings": "Policy or tenants files whose latest edit was refused.",
-}
+_PREFIX = "jevfilter_moderation_"
 
 
-class Metrics:
+class Metrics(BaseMetrics):
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        prefix = "jevfilter_moderation_"
-        items = Counter(f"{prefix}items", "By what became of them.", ["outcome"], registry=registry)
+        super().__init__()
+        items = Counter(f"{_PREFIX}items", "By their outcome.", ["outcome"], registry=self.registry)
         self._items = {outcome: items.labels(outcome) for outcome in _OUTCOMES}
-        self._webhooks = Counter(f"{prefix}webhooks", "Posts.", ["outcome"], registry=registry)
-        self._gauges = {
-            n: Gauge(prefix + n, text, registry=registry) for n, text in _GAUGES.items()
-        }
+        self._posts = Counter(f"{_PREFIX}webhooks", "Posts.", ["outcome"], registry=self.registry)
 
     def count(self, outcomes: Iterable[str]) -> None:
         for outcome, count in collections.Counter(outcomes).items():
             self._items[outcome].inc(count)
 
     def webhooks(self, delivered: int, failed: int) -> None:
-        self._webhooks.labels("delivered").inc(delivered)
-        self._webhooks.labels("failed").inc(failed)
+        self._posts.labels("delivered").inc(delivered)
+        self._posts.labels("failed").inc(failed)
 
-    def render(self, **gauges: float) -> bytes:
-        for name, value in gauges.items():
-            self._gauges[name].set(value)
-        return generate_latest(self._registry)
+    def render(self, is_ready: bool, held: int, broken: int) -> bytes:
+        return self.text(
+            Gauge(f"{_PREFIX}ready", "1 while it reaches Redis, database and judge.", is_ready),
+            Gauge(f"{_PREFIX}held", "Entries in flight.", held),
+            Gauge(f"{_PREFIX}broken_settings", "Files whose latest edit was refused.", broken),
+        )

@@ -3,8 +3,6 @@
 A row is taken by moving its `due` time on, so one that a dead worker held comes round again.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Sequence
 from typing import Literal

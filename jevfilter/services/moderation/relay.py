@@ -1,7 +1,5 @@
 """Sends what is in the outbox: reviewers' decisions, what a dead worker left, and webhooks."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence
@@ -91,7 +89,7 @@ class Relay:
                 logger.warning("A webhook failed", extra={"tenant": name, "reason": reason})
                 await self.retry.database(self.outbox.postpone, pauses)
             # A receiver that is down is not sent the whole backlog.
-            rounds_failed = (rounds_failed + 1) * (len(pauses) == _WEBHOOKS_AT_ONCE)
+            rounds_failed = rounds_failed + 1 if len(pauses) == _WEBHOOKS_AT_ONCE else 0
             if rounds_failed:
                 await asyncio.sleep(backoff(rounds_failed, _POLL_SECONDS, _LONGEST_REST_SECONDS))
 

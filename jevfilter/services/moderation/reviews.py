@@ -1,7 +1,5 @@
 """The items that wait for a person, who holds which, and what they decide."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """The tables as they are today. A change here needs a migration. Times are seconds since 1970."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text

@@ -1,7 +1,5 @@
 """Each tenant's four streams, with a function for each change to them."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal

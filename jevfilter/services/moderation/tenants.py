@@ -1,7 +1,5 @@
 """Each tenant's policies and settings, read again whenever their files change."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import logging
@@ -17,6 +15,7 @@ from jevfilter._util.model import Model
 from jevfilter._util.problems import describe
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.names import without_password
+from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import Policy
 from jevfilter.policy.files import BUILT_IN
 from jevfilter.policy.toml_file import TomlFile
@@ -112,15 +111,14 @@ class Tenants:
         for name, settings in tenants.items():
             own = {key: getattr(settings, key) for key in settings.model_fields_set - self._ignored}
             for key in own.keys() & {"policy", "shadow"}:
-                if own[key] and own[key] not in BUILT_IN:
-                    own[key] = path.parent / own[key]
+                own[key] = tuple(s if s in BUILT_IN else path.parent / s for s in own[key] if s)
             named[checked_tenant(name)] = self._defaults.model_copy(update=own)
         return named
 
 
 def _paths(settings: Settings) -> list[Path]:
-    sources = (settings.policy, settings.shadow)
-    return [Path(s) for s in sources if s and not isinstance(s, Policy) and s not in BUILT_IN]
+    sources = (*settings.policy, *settings.shadow)
+    return [Path(s) for s in sources if not isinstance(s, Policy) and s not in BUILT_IN]
 
 
 def _stamp(path: Path) -> object:
@@ -135,7 +133,9 @@ def _load(settings: Settings) -> Tenant:
     policy = Policy.load(settings.policy)
     shadow = Policy.load(settings.shadow) if settings.shadow else None
     for one in filter(None, (policy, shadow)):
-        one.for_moderation()
+        for rule in one.for_moderation().rules.values():
+            if rule.judge:
+                resolve_judge(rule.judge)
     if not settings.webhook:
         return Tenant(settings, policy, shadow, b"")
     if not without_password(settings.webhook).startswith(("http://", "https://")):

@@ -1,7 +1,5 @@
 """Posts an event, signed as the Standard Webhooks specification describes."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hashlib
@@ -18,7 +16,7 @@ TIMEOUT_SECONDS = 15
 
 async def post(url: str, secret: bytes, revision: Revision) -> str | None:
     """Give what went wrong, if anything did. A redirect is not followed, and counts as that."""
-    body = revision.event().model_dump_json().encode()
+    body = revision.event().model_dump_json(exclude={"verdict": {"fired"}}).encode()
     # The entry tells apart two items that had one id, before and after its record expired.
     identity = f"{revision.tenant} {revision.entry} {revision.number} {revision.id}"
     name, now = f"msg_{hashlib.sha256(identity.encode()).hexdigest()[:32]}", str(int(time.time()))

@@ -1,7 +1,5 @@
 """The worker that gives every submitted item a verdict."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
@@ -14,10 +12,11 @@ from jevfilter.core.errors import require_extra
 from jevfilter.core.names import validated
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.policy import Policy
+from jevfilter.policy import PolicySources
 from jevfilter.services.moderation.settings import Limits, Settings
 from jevfilter.services.moderation.tenants import Tenants
-from jevfilter.services.runtime.service import Loop, Service
+from jevfilter.services.runtime.loop import WorkerLoop
+from jevfilter.services.runtime.service import Service
 
 logger = logging.getLogger("jevfilter")
 
@@ -59,8 +58,8 @@ class ModerationWorker(Service):
         *,
         database: str | os.PathLike[str] | None = None,
         tenants: str | os.PathLike[str] | None = None,
-        policy: Policy | str | os.PathLike[str] = "safety",
-        shadow: Policy | str | os.PathLike[str] | None = None,
+        policy: PolicySources = "safety",
+        shadow: PolicySources | None = None,
         webhook: str | None = None,
         store_text: bool = True,
         retention_days: float | None = None,
@@ -77,38 +76,16 @@ class ModerationWorker(Service):
         require_extra("The moderation worker", "moderation", *EXTRA)
         self._address = parse_queue(redis, None)
         self._database = database
-        self._limits = validated(
-            Limits,
-            concurrency=concurrency,
-            attempts=attempts,
-            timeout=timeout,
-            lease=lease,
-            drain=drain,
-            output_hours=output_hours,
-            metrics_host=metrics_host,
-            metrics_port=metrics_port,
-        )
-        defaults = validated(
-            Settings,
-            policy=policy,
-            shadow=shadow,
-            webhook=webhook,
-            store_text=store_text,
-            retention_days=retention_days,
-            sample=sample,
-        )
+        self._limits = validated(Limits, locals())
+        defaults = validated(Settings, locals())
         self._tenants = Tenants(defaults, Path(tenants) if tenants else None)
         self.judge = resolve_judge(judge)
 
     @contextlib.asynccontextmanager
-    async def _open(self) -> AsyncIterator[Loop]:
+    async def _open(self) -> AsyncIterator[WorkerLoop]:
         from jevfilter.services.moderation.database import Database
         from jevfilter.services.moderation.loop import ModerationLoop
-        from jevfilter.services.runtime import endpoints
 
-        limits = self._limits
         with contextlib.closing(await asyncio.to_thread(Database, self._database)) as database:
             logger.info("Opened the database", extra={"database": database.name})
-            loop = ModerationLoop(self.judge, self._address, database, self._tenants, limits)
-            async with endpoints.served(loop, limits.metrics_host, limits.metrics_port):
-                yield loop
+            yield ModerationLoop(self.judge, self._address, database, self._tenants, self._limits)

@@ -1,118 +1,48 @@
-"""Watches a worker's judge, so that the worker takes work only while it can be done."""
-
-from __future__ import annotations
+"""Tells a failing judge from a failing item, and warns of a Redis that would lose work."""
 
 import asyncio
-import contextlib
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn
 
-from jevfilter.core.answers import NotJudged
-from jevfilter.core.errors import ConfigError, JevFilterError
-from jevfilter.core.questions import Request, YesNo
-from jevfilter.judges.base import Judge, JudgeInfo, explain
+from jevfilter.broker.store import Store
+from jevfilter.core.errors import not_judged
 
 logger = logging.getLogger("jevfilter")
 
-CHECK_SECONDS = 1.0
-
-STALL_SECONDS = 10.0
-"""A judge that has had work for this long, and answered none, is asked a trivial question."""
-
-PROBE_SECONDS = 20.0
-
-# With a search query, the local judge needs only its smallest model.
-_PROBE = {"probe": YesNo(text="Is this a test?", search_query="test")}
+OUTAGES = {"unavailable", "overloaded"}
 
 
-class Health:
-    def __init__(self, judge: Judge, on_change: Callable[[], None]) -> None:
-        self._judge = judge
-        self._on_change = on_change
-        self._probing: asyncio.Task[bool] | None = None
-        self._silent_since: float | None = None
-        self.has_started = False
-        self.info = JudgeInfo(fingerprint="unknown")
+class Probes:
+    """Callers at the same time share one trivial question, which shows if a judge answers."""
 
-    @property
-    def is_up(self) -> bool:
-        return self.has_started and not self.info.problem
+    def __init__(self) -> None:
+        self._running: dict[str, asyncio.Task[bool]] = {}
 
-    async def watch(self, warm_up: Sequence[Request]) -> None:
-        """Run for the worker's life. A judge that is wrongly set up from the start is an error."""
-        try:
-            info = await self._judge.adescribe()
-            for request in warm_up:
-                await self._judge.prepare(request)
-            self._update(info)
-            while True:
-                await asyncio.sleep(CHECK_SECONDS)
-                since = self._silent_since
-                if self.info.problem or (since and time.monotonic() - since > STALL_SECONDS):
-                    await self.probe()
-                else:
-                    await self.describe()
-        finally:
-            if self._probing:
-                self._probing.cancel()
+    async def run(self, probe: Callable[[], Coroutine[Any, Any, bool]], key: str = "") -> bool:
+        if key not in self._running:
+            self._running[key] = task = asyncio.create_task(probe())
+            task.add_done_callback(lambda _: self._running.pop(key))
+        return await asyncio.shield(self._running[key])
 
-    def asked(self) -> None:
-        self._silent_since = self._silent_since or time.monotonic()
-
-    def answered(self) -> None:
-        self._silent_since = None
-
-    async def describe(self) -> None:
-        """Notice a new fingerprint, or a problem. Only a probe can show that one is over."""
-        info = await self._described()
-        if not self.info.problem:
-            self._update(info)
-
-    async def probe(self) -> bool:
-        """Say whether the judge answers at all. Callers at the same time share one question."""
-        if not self._probing or self._probing.done():
-            self._probing = asyncio.create_task(self._probe())
-        return await asyncio.shield(self._probing)
-
-    async def _probe(self) -> bool:
-        problem = await self._try()
-        info = await self._described()
-        self._silent_since = None
-        self._update(info.model_copy(update={"problem": info.problem or problem}))
-        return self.is_up
-
-    async def _try(self) -> NotJudged | None:
-        request = Request(text="This is a test.", questions=_PROBE, timeout=PROBE_SECONDS)
-        with contextlib.suppress(Exception):
-            try:
-                await self._judge.prepare(request)
-            except ConfigError:
-                return None  # It lacks a model for this question, which says nothing of others.
-        try:
-            outcome = (await self._judge.aask(request)).answers["probe"]
-        except Exception as error:
-            return _as_problem(error)
-        return outcome if isinstance(outcome, NotJudged) and outcome.retryable else None
-
-    async def _described(self) -> JudgeInfo:
-        try:
-            return await self._judge.adescribe()
-        except Exception as error:
-            return JudgeInfo(fingerprint="unknown", problem=_as_problem(error))
-
-    def _update(self, info: JudgeInfo) -> None:
-        if self.has_started and info == self.info:
-            return
-        if info.problem:
-            logger.warning("The judge is down", extra={"reason": info.problem.message})
-        else:
-            logger.info("The judge is up", extra={"fingerprint": info.fingerprint})
-        self.has_started, self.info = True, info
-        self._on_change()
+    def cancel(self) -> None:
+        for task in self._running.values():
+            task.cancel()
 
 
-def _as_problem(error: Exception) -> NotJudged:
-    if isinstance(error, JevFilterError):
-        return NotJudged(cause="unavailable", message=str(error))
-    return explain(error)
+def raise_cancelled() -> NoReturn:
+    """Call it on `CancelledError` from a judge. Unless we cancelled, it is the judge's fault."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise
+    raise not_judged("error", "the judge cancelled its own work") from None
+
+
+async def memory_limit(store: Store) -> int:
+    """Give Redis's limit in bytes, or 0, and warn if it evicts keys there."""
+    if not (facts := await store.facts("memory")):
+        logger.info("Could not check Redis's eviction policy")
+    limit, policy = int(facts.get("maxmemory", 0)), facts.get("maxmemory_policy", "noeviction")
+    if limit and policy != "noeviction":
+        event = "Redis may evict waiting items. Set maxmemory-policy to noeviction"
+        logger.warning(event, extra={"policy": policy})
+    return limit

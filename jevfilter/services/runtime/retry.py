@@ -1,7 +1,5 @@
 """Waits out an outage of Redis or the database, and says so once."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import logging
@@ -15,7 +13,8 @@ logger = logging.getLogger("jevfilter")
 
 T = TypeVar("T")
 
-_FIRST_SECONDS, _LONGEST_SECONDS = 0.05, 1.0
+_FIRST_SECONDS = 0.05
+_LONGEST_SECONDS = {"Redis": 0.2, "database": 1.0}
 
 
 class Retry:
@@ -24,22 +23,23 @@ class Retry:
     def __init__(self) -> None:
         self.down: dict[str, str] = {}
         """What is out of reach, and why."""
-
         self._reached: set[str] = set()
 
-    async def redis(self, call: Callable[[], Awaitable[T]]) -> T:
-        return await self._insist("Redis", call)
+    async def redis(self, call: Callable[[], Awaitable[T]], *, on_any_error: bool = False) -> T:
+        return await self._repeat("Redis", call, on_any_error)
 
     async def database(self, call: Callable[..., T], *arguments: Any, **named: Any) -> T:
-        return await self._insist("database", lambda: asyncio.to_thread(call, *arguments, **named))
+        return await self._repeat("database", lambda: asyncio.to_thread(call, *arguments, **named))
 
-    async def _insist(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
+    async def _repeat(
+        self, what: str, call: Callable[[], Awaitable[T]], on_any_error: bool = False
+    ) -> T:
         for failures in itertools.count(1):
             try:
                 result = await call()
                 break
             except NotJudgedError as error:
-                if not error.outcome.retryable:
+                if not (error.outcome.retryable or on_any_error):
                     raise
                 reason = error.outcome.message
             except ConfigError as error:  # At the start a mistake, but later perhaps a failover.
@@ -49,7 +49,7 @@ class Retry:
             if self.down.get(what) != reason:
                 logger.warning(f"Waiting for {what}", extra={"reason": reason})
             self.down[what] = reason
-            await asyncio.sleep(backoff(failures, _FIRST_SECONDS, _LONGEST_SECONDS))
+            await asyncio.sleep(backoff(failures, _FIRST_SECONDS, _LONGEST_SECONDS[what]))
         self._reached.add(what)
         if self.down.pop(what, None):
             logger.info(f"Reached {what} again")

@@ -1,44 +1,34 @@
-"""What the two kinds of worker share: running until told to stop."""
-
-from __future__ import annotations
+"""Starts and stops a worker's loop."""
 
 import asyncio
 import contextlib
 import gc
-import os
 import signal
-import socket
 import threading
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+
+from jevfilter.services.runtime.loop import WorkerLoop
 
 GC_THRESHOLD = 20_000
 """Python's own, 700 objects, has the collector go through each batch in flight many times."""
 
 
-def worker_name() -> str:
-    return f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
-
-
-class Loop(Protocol):
-    async def run(self) -> None: ...
-
-    def stop(self) -> None: ...
-
-
 class Service(ABC):
+    """A worker's public side: running it until it is told to stop."""
+
     _stop: Callable[[], object] | None = None
     _is_stopping = False
 
     @abstractmethod
-    def _open(self) -> contextlib.AbstractAsyncContextManager[Loop]: ...
+    def _open(self) -> contextlib.AbstractAsyncContextManager[WorkerLoop]: ...
 
     async def arun(self) -> None:
         """Serve until stopped. Outages are waited out, and a wrong set-up is raised."""
+        from jevfilter.services.runtime.metrics import served
+
         running = asyncio.get_running_loop()
-        async with self._open() as loop:
+        async with self._open() as loop, served(loop):
             self._stop = lambda: running.call_soon_threadsafe(loop.stop)
             if self._is_stopping:
                 loop.stop()

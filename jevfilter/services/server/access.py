@@ -1,7 +1,5 @@
 """Who is calling: API keys, and their tenants."""
 
-from __future__ import annotations
-
 import re
 
 from starlette.datastructures import Headers

@@ -1,7 +1,5 @@
 """Puts the routes together, and runs them."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
@@ -12,9 +10,9 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from jevfilter import __version__
 from jevfilter.core.errors import JevFilterError
-from jevfilter.services.runtime.endpoints import METRICS_TYPE
+from jevfilter.core.version import __version__
+from jevfilter.services.runtime.metrics import METRICS_TYPE
 from jevfilter.services.server import cohere, jev, native, openai, review
 from jevfilter.services.server.backend import Backend
 from jevfilter.services.server.errors import ApiError, own_shape, respond

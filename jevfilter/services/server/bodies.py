@@ -1,7 +1,6 @@
 """Reads a JSON body, compressed or not, without ever holding more than the limit."""
 
-from __future__ import annotations
-
+import asyncio
 import codecs
 import io
 import zlib
@@ -11,7 +10,6 @@ import zstandard
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from jevfilter._util.deadlines import Deadline
 from jevfilter.services.server.errors import ApiError, invalid
 
 MAX_DEPTH = 200
@@ -31,7 +29,7 @@ async def read(request: Request, limit: int) -> bytes:
         raise _too_large(limit)
     chunks, size = [], 0
     try:
-        with Deadline(READ_SECONDS):
+        async with asyncio.timeout(READ_SECONDS):
             async for chunk in request.stream():
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:

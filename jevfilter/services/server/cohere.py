@@ -1,7 +1,5 @@
 """Cohere's rerank endpoints."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Why a request fails, and how each dialect says so."""
 
-from __future__ import annotations
-
 import json
 import logging
 import math

@@ -1,7 +1,5 @@
 """Jev's endpoint, and the list of models, which serves OpenAI's clients too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -54,7 +52,8 @@ class Noul(middleware.Body):
         sides = self.criteria or Sides()
         lines = [_asked(self.instructions, "Is it true?")]
         for word, meaning in (("yes", sides.true), ("no", sides.false)):
-            lines += [f"Answer {word} if: {middleware.as_text(meaning)}"] * bool(meaning)
+            if meaning:
+                lines.append(f"Answer {word} if: {middleware.as_text(meaning)}")
         return ours.YesNo(text="\n".join(lines))
 
     def answer(self, answer: Answer) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """How often each caller may ask, and how much the server takes on at once."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Hashable
@@ -27,7 +25,7 @@ class Rates:
         now, size = time.monotonic(), max(1.0, per_minute)
         tokens, then = self._buckets.pop(caller, (size, now))
         tokens = min(size, tokens + (now - then) * per_minute / 60)
-        self._buckets[caller] = tokens - (tokens >= 1), now
+        self._buckets[caller] = tokens - 1 if tokens >= 1 else tokens, now
         if len(self._buckets) > _MOST_CALLERS:
             del self._buckets[next(iter(self._buckets))]
         if tokens < 1:

@@ -1,37 +1,24 @@
-"""The server's Prometheus metrics. Tenants are not labels, since there may be any number."""
-
-from __future__ import annotations
+"""The server's Prometheus metrics."""
 
 import functools
 
-from prometheus_client import (
-    CollectorRegistry,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
+from prometheus_client import Histogram
+from prometheus_client.core import GaugeMetricFamily
 
-from jevfilter.services.inference.metrics import BUCKETS
+from jevfilter.services.runtime.metrics import BUCKETS, BaseMetrics
 
 
-class Metrics:
+class Metrics(BaseMetrics):
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        super().__init__()
+        name, meaning = "jevfilter_http_seconds", "Requests. Status 499 means the client left."
         seconds = Histogram(
-            "jevfilter_http_seconds",
-            "Requests. The status is 499 where the client left.",
-            ["route", "status"],
-            buckets=BUCKETS,
-            registry=registry,
+            name, meaning, ["route", "status"], buckets=BUCKETS, registry=self.registry
         )
         self._seconds = functools.cache(seconds.labels)
-        self._pending = Gauge("jevfilter_http_pending_texts", "Being judged.", registry=registry)
 
     def served(self, route: str, status: int, seconds: float) -> None:
         self._seconds(route, status).observe(seconds)
 
-    def render(self, pending: int) -> bytes:
-        self._pending.set(pending)
-        return generate_latest(self._registry)
+    def render(self, texts: int) -> bytes:
+        return self.text(GaugeMetricFamily("jevfilter_http_pending_texts", "Being judged.", texts))

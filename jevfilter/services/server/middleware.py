@@ -1,7 +1,5 @@
 """What every API request goes through: its key, the limits, its body, and any error's shape."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

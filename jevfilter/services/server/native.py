@@ -1,7 +1,5 @@
 """Our own routes. They can say "not judged", so they follow the policy where the dialects fail."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """OpenAI's moderation endpoint."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from fastapi import Request, Response
@@ -9,7 +7,7 @@ from pydantic import Field
 
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.core.verdicts import ModerationVerdict
-from jevfilter.pipeline.moderator import rule_action
+from jevfilter.pipeline.decide import rule_action
 from jevfilter.policy import ModerationPolicy
 from jevfilter.services.server import middleware
 from jevfilter.services.server.backend import MAX_TEXTS, Call
@@ -84,6 +82,6 @@ def _result(table: ModerationPolicy, verdict: ModerationVerdict) -> dict[str, An
             n: n in rules and rule_action(rules[n], results[n]) != "allow" for n in names
         },
         "category_scores": {n: results[n].confidence if n in rules else 0.0 for n in names},
-        "category_applied_input_types": {n: ["text"] * (n in rules) for n in names},
+        "category_applied_input_types": {n: ["text"] if n in rules else [] for n in names},
         "jevfilter": verdict.summary(),
     }

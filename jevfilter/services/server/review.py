@@ -1,7 +1,5 @@
 """The review page, and the calls that it makes. They are not a public API."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from importlib.resources import files
@@ -157,7 +155,7 @@ def _shown(row: Row[Any], audit: Audit) -> dict[str, Any]:
         for name, rule in rules.items()
     }
     if row.content:
-        item, span = Item.stored(row.id, row.content), verdict.span
+        item, span = Item.stored(row.id, row.content), verdict.span if verdict.fired else None
         start, end = (span.start, span.end) if span else (0, 0)
         # Cut here, since JavaScript counts characters in another way.
         parts = item.text[:start], item.text[start:end], item.text[end:]

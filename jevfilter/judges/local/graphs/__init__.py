@@ -4,8 +4,6 @@ Every graph takes one unpadded sequence. No neighbour can then move an int8 scal
 on padding, and each core runs a sequence of its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Writes an ONNX graph, streaming its weights to disk so that memory stays small."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Writes a checkpoint's graph and weights."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from jevfilter.judges.checkpoint import Checkpoint

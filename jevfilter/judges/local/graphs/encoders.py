@@ -1,7 +1,5 @@
 """Sequence classifiers of the BERT, RoBERTa and DeBERTa-v3 families: `ids`, `types` to `logits`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -4,8 +4,6 @@ Inputs: the prompt's `ids`; the tree's tokens `nodes`, each one's `depths`, and 
 is 1 where a node may see another. Output: `logprobs` of the next token at every node.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

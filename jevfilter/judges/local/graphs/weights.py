@@ -1,7 +1,5 @@
 """Reads tensors from a checkpoint, one at a time."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

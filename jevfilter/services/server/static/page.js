@@ -109,7 +109,8 @@ function why({ verdict, weight, rules }) {
   const failure = Object.values(verdict.rules).find((result) => result.not_judged)?.not_judged;
   if (verdict.action !== "review") {
     const done = verdict.action === "allow" ? "allowed" : "blocked";
-    return `A random sample of what was ${done}. It stands for ${+weight.toFixed(1)} items.`;
+    const cause = verdict.fired ? `The rule ${verdict.rule} fired.` : "No rule fired.";
+    return `A random sample of what was ${done}. It stands for ${+weight.toFixed(1)} items. ${cause}`;
   }
   return failure ? `Not judged: ${failure.message}.` : rules[verdict.rule]?.question ?? verdict.rule;
 }

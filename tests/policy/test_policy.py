@@ -1,14 +1,14 @@
 import contextlib
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jevfilter import Moderator, Policy, PolicyError, RelevanceFilter
+from support.processes import FORMATS
 
 RULE = '[moderation.rules.rude]\nquestion = "Is it rude?"\naction = "block"\n'
-VERSION_1 = Path(__file__).parent / "formats" / "policy-1.toml"
+VERSION_1 = FORMATS / "policy-1.toml"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevfilter import Answer, Choice, NotJudged, Span, YesNo
-from jevfilter.text.strings import fill, sentences
+from jevfilter.text.sentences import sentences
+from jevfilter.text.strings import fill
 from jevfilter.text.windows import combine, cut, sentences_in
 
 WORDS = st.lists(st.sampled_from(["one ", "two. ", "three\n", "四。", "Dr. ", "  "]), max_size=400)

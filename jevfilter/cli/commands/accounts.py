@@ -1,6 +1,4 @@
-"""`jevfilter reviewers`: who may log in to the review page."""
-
-from __future__ import annotations
+"""`jevfilter reviewers` and `keys`: who may log in to the review page, and call the server."""
 
 import argparse
 import getpass
@@ -14,23 +12,45 @@ from jevfilter.services.moderation.accounts import Accounts
 from jevfilter.services.moderation.database import Database
 
 
-def run_add(args: argparse.Namespace) -> int:
+def run_reviewers_add(args: argparse.Namespace) -> int:
     with closing(Database(args.database)) as database:
         Accounts(database).set_reviewer(args.name, _password(), args.tenant or ["default"])
         print(f"Saved {args.name} in {database.name}.", file=sys.stderr)
     return OK
 
 
-def run_remove(args: argparse.Namespace) -> int:
+def run_reviewers_remove(args: argparse.Namespace) -> int:
     with closing(Database(args.database, create=False)) as database:
         Accounts(database).remove_reviewer(args.name)
     return OK
 
 
-def run_list(args: argparse.Namespace) -> int:
+def run_reviewers_list(args: argparse.Namespace) -> int:
     with closing(Database(args.database, create=False)) as database:
         for reviewer in Accounts(database).reviewers():
             print_json({"name": reviewer.name, "tenants": reviewer.tenants})
+    return OK
+
+
+def run_keys_add(args: argparse.Namespace) -> int:
+    with closing(Database(args.database)) as database:
+        print(Accounts(database).add_key(args.name, args.tenant, args.per_minute))
+        print(f"Only its hash is in {database.name}, so keep the key.", file=sys.stderr)
+    return OK
+
+
+def run_keys_revoke(args: argparse.Namespace) -> int:
+    with closing(Database(args.database, create=False)) as database:
+        Accounts(database).revoke_key(args.name)
+    return OK
+
+
+def run_keys_list(args: argparse.Namespace) -> int:
+    with closing(Database(args.database, create=False)) as database:
+        keys = Accounts(database).api_keys()
+    for key in keys:
+        own = {"name": key.name, "tenant": key.tenant, "per_minute": key.per_minute}
+        print_json(own | {"revoked": key.digest is None})
     return OK
 
 

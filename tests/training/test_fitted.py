@@ -5,7 +5,6 @@ import json
 import pickle
 import random
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,8 +31,8 @@ from jevfilter.testing import ScriptedJudge
 from jevfilter.training import ridge
 from jevfilter.training.student import certified_doubt
 from support.moderation import RULE
+from support.processes import FORMATS
 
-FORMATS = Path(__file__).parent / "formats"
 PRIZES = (
     "a free phone",
     "cash",

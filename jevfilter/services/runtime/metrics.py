@@ -1,30 +1,43 @@
-"""A worker's metrics, health and readiness over HTTP. They run on its loop, and stall with it."""
-
-from __future__ import annotations
+"""Prometheus metrics, and a worker's HTTP endpoints. They run on its loop, and stall with it."""
 
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Protocol
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import Metric
 
 from jevfilter.core.errors import ConfigError
+from jevfilter.services.runtime.loop import WorkerLoop
 
 METRICS_TYPE = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+BUCKETS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
-class Observed(Protocol):
-    @property
-    def readiness(self) -> str:
-        """`ready`, or else a word or two on why not."""
+class BaseMetrics:
+    """Tenants are never labels, since there may be any number of them."""
 
-    async def scrape(self) -> bytes: ...
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self._current: tuple[Metric, ...] = ()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def collect(self) -> tuple[Metric, ...]:
+        return self._current
+
+    def text(self, *current: Metric) -> bytes:
+        """A scrape of the registry, and of what is measured at this moment."""
+        self._current = current
+        return generate_latest(self.registry)
 
 
 @contextlib.asynccontextmanager
-async def served(worker: Observed, host: str, port: int | None) -> AsyncIterator[None]:
+async def served(worker: WorkerLoop) -> AsyncIterator[None]:
+    host, port = worker.settings.metrics_host, worker.settings.metrics_port
     if port is None:
         yield
         return
-    from aiohttp import web
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=await worker.scrape(), headers=METRICS_TYPE)

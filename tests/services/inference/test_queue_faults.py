@@ -14,7 +14,7 @@ from jevfilter.broker import messages
 from jevfilter.broker.store import Store
 from jevfilter.core import serialization
 from jevfilter.core.errors import not_judged
-from jevfilter.services.runtime import health
+from jevfilter.services.inference import monitor
 from support.processes import ROOT, free_port, wait_for
 from support.queues import GatedJudge, Queue, get, is_right, outcome, send
 from support.timed_worker import FATAL, QUESTIONS, request, timed_worker
@@ -25,7 +25,7 @@ STREAM = f"{POOL}:interactive:in:default"
 
 @pytest.fixture(autouse=True)
 def _quick_checks(monkeypatch):
-    monkeypatch.setattr(health, "CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(monitor, "CHECK_SECONDS", 0.1)
 
 
 def holding(queue, count=30, judge=None, client=None, **options):
@@ -318,8 +318,8 @@ def test_the_others_take_over_from_a_model_that_is_down(queue):
 
 
 def test_a_model_that_hangs_counts_as_down(queue, monkeypatch):
-    monkeypatch.setattr(health, "STALL_SECONDS", 0.3)
-    monkeypatch.setattr(health, "PROBE_SECONDS", 0.3)
+    monkeypatch.setattr(monitor, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(monitor, "PROBE_SECONDS", 0.3)
     queue.worker(GatedJudge(latency=3600))
     failure = outcome(send(queue.client(patience=0), "a", timeout=3600))
     assert (failure.cause, "is down" in failure.message) == ("unavailable", True)

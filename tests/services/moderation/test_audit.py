@@ -10,7 +10,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -29,9 +28,7 @@ from jevfilter.services.moderation.settings import Settings
 from jevfilter.services.moderation.tenants import Tenants
 from jevfilter.testing import ScriptedJudge
 from support.moderation import PASSWORD, RULE, stated
-from support.processes import wait_for
-
-FORMATS = Path(__file__).parent / "formats"
+from support.processes import FORMATS, wait_for
 
 
 def fill(service, texts, **options):

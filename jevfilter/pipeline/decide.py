@@ -1,0 +1,105 @@
+"""From evidence to rules' results, and to a text's verdict. Pure, so it can be replayed."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+from jevfilter.core.answers import Evidence, Span
+from jevfilter.core.errors import NotJudgedError
+from jevfilter.core.verdicts import ModerationVerdict, RuleResult
+from jevfilter.pipeline.prepare import Subject
+from jevfilter.policy import Policy
+from jevfilter.policy.rules import FilterRule, ModerationRule, Rule
+from jevfilter.policy.tables import BaseTable, joined
+
+Action = Literal["allow", "review", "block"]
+R = TypeVar("R", FilterRule, ModerationRule)
+
+_SEVERITY: dict[Action, int] = {"allow": 0, "review": 1, "block": 2}
+
+
+def results_of(
+    table: BaseTable[R], evidence: Mapping[str, Evidence]
+) -> tuple[dict[str, RuleResult], Mapping[str, R], str]:
+    """Give each rule's result, the rules as they apply to that evidence, and its fingerprint."""
+    outcomes, fingerprints = zip(*evidence.values(), strict=True)
+    fingerprint = joined(fingerprints)
+    rules = table.rules_for(fingerprint if any(o.judged for o in outcomes) else None)
+    results = {}
+    for name, rule in rules.items():
+        outcome = evidence[name].outcome
+        if outcome.judged:
+            results[name] = result_for(rule, outcome.probability(*rule.when), outcome.span)
+        elif rule.fallback(outcome) == "raise":
+            raise NotJudgedError(outcome)
+        else:
+            results[name] = RuleResult(
+                confidence=None, threshold=rule.threshold, not_judged=outcome
+            )
+    return results, rules, fingerprint
+
+
+def result_for(rule: Rule, raw: float, span: Span | None = None) -> RuleResult:
+    """The result for a judge's own confidence, under a rule that suits that judge."""
+    if rule.calibration is None:
+        return RuleResult(confidence=raw, threshold=rule.threshold, span=span)
+    confidence = rule.calibration.apply(raw)
+    return RuleResult(confidence=confidence, threshold=rule.threshold, span=span, raw=raw)
+
+
+def decide_text(
+    policy: Policy, evidence: Mapping[str, Evidence], subject: Subject | None
+) -> ModerationVerdict:
+    """Without the subject, the verdict says nothing of a guarantee."""
+    table, coverage = policy.for_moderation(), None
+    results, rules, fingerprint = results_of(table, evidence)
+    action, deciding = strictest_action(rules, results)
+    judged, likeliest = True, results[deciding]
+    for result in results.values():
+        if result.confidence is None:
+            judged = False
+        elif result.confidence > (likeliest.confidence or 0):
+            likeliest = result
+    if subject and (guarantee := table.guarantee):
+        doubts = (
+            guarantee.doubt_about_settings(table.settings),
+            guarantee.doubt_about_text(len(subject.text), judged),
+            "only texts without context were seen" if subject.context else None,
+        )
+        coverage = guarantee.coverage(doubts)
+    return ModerationVerdict(
+        action=action,
+        judged=judged,
+        confidence=likeliest.confidence if judged else None,
+        rule=deciding,
+        span=results[deciding].span,
+        rules=results,
+        policy=policy.label,
+        fingerprint=fingerprint,
+        calibrated=judged and likeliest.raw is not None,
+        guarantee=coverage,
+    )
+
+
+def strictest_action(
+    rules: Mapping[str, ModerationRule], results: Mapping[str, RuleResult]
+) -> tuple[Action, str]:
+    """Give it with the rule that is surest of it."""
+    # A calibrated confidence and a raw one are not on one scale, so a mix is compared raw.
+    is_mixed = any(rule.calibration is None for rule in rules.values())
+    highest, deciding = (-1, 0.0), ""
+    for name, rule in rules.items():
+        result = results[name]
+        sureness = (is_mixed and result.raw) or result.confidence or 0
+        if (rank := (_SEVERITY[rule_action(rule, result)], sureness)) > highest:
+            highest, deciding = rank, name
+    return list(_SEVERITY)[highest[0]], deciding
+
+
+def rule_action(rule: ModerationRule, result: RuleResult) -> Action:
+    confidence, review_from = result.confidence, rule.review_threshold
+    if confidence is None:
+        fallback = rule.fallback(result.not_judged) if result.not_judged else "review"
+        return "review" if fallback == "raise" else fallback
+    if confidence >= result.threshold:
+        return rule.action
+    return "review" if review_from is not None and confidence >= review_from else "allow"

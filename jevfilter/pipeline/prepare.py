@@ -1,0 +1,91 @@
+"""The steps between a subject and the requests about it. Each has a version.
+
+Calibrations are bound to those versions. To change what a step gives, add a version and keep the
+old one: a calibrated rule goes on getting the version that it was calibrated with.
+"""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jevfilter.core.answers import NotJudged, Span
+from jevfilter.core.questions import Question
+from jevfilter.judges.roles import is_negated_topic
+from jevfilter.policy.rules import FilterRule, ModerationRule
+from jevfilter.text.disguises import Plain, undisguised
+from jevfilter.text.sentences import claims
+
+VERSIONS = {"context": (1,), "disguises": (1,), "claims": (1,), "negation": (1, 2)}
+"""Those that can be run, the latest last."""
+
+HISTORY_CHARACTERS = 400
+"""How much of the end of a conversation goes before a follow-up query."""
+MAX_CLAIMS = 500
+"""The most sentences in a text that is checked against sources. Each one rereads them all."""
+_INLINE_CHARACTERS = 5000  # Looking for disguises in more would block the event loop.
+
+
+@dataclass(slots=True, repr=False)
+class Subject:
+    """A text, and all else that a rule may read."""
+
+    text: str
+    query: str = ""
+    context: str = ""
+    sources: Sequence[str] = ()
+
+
+class Steps:
+    """The steps of one rule. `bound_to` is the fingerprint that it was calibrated on, if any."""
+
+    def __init__(self, rule: FilterRule | ModerationRule, bound_to: str | None) -> None:
+        self.rule, self._bound_to = rule, bound_to or ""
+        names = ["context"]
+        if isinstance(rule, ModerationRule):
+            names.append("claims" if rule.about == "sources" else "disguises")
+        self.sample = rule.to_question("example")
+        if is_negated_topic(self.sample):
+            names.append("negation")
+        stored, self.versions = dict(re.findall(r";(\w+)=(\d+)", self._bound_to)), {}
+        for name in names:
+            old = int(stored.get(name, 1))
+            self.versions[name] = old if bound_to and old in VERSIONS[name] else VERSIONS[name][-1]
+        self.suffix = "".join(f";{name}={v}" for name, v in self.versions.items() if v > 1)
+        """What the steps add to the judge's fingerprint."""
+
+    def question(self, value: str = "") -> Question:
+        question = self.rule.to_question(value)
+        if self.versions.get("negation") == 1 and self._bound_to.startswith("local-"):
+            return question.model_copy(update={"text": "Topic?"})  # The topic model answered then.
+        return question
+
+
+def with_history(query: str, history: Sequence[str]) -> str:
+    if not query.strip():
+        return ""
+    earlier = " ".join(history)
+    if len(earlier) > HISTORY_CHARACTERS:
+        earlier = earlier[-HISTORY_CHARACTERS:].split(" ", 1)[-1]
+    return f"{earlier} {query}".strip()
+
+
+def context_of(metadata: Mapping[str, object]) -> str:
+    return "\n".join(f"{key}: {value}" for key, value in metadata.items() if value is not None)
+
+
+async def without_disguises(text: str) -> Plain | None:
+    if len(text) < _INLINE_CHARACTERS:
+        return undisguised(text)
+    return await asyncio.to_thread(undisguised, text)
+
+
+def claims_of(subject: Subject) -> list[Span] | NotJudged:
+    if not any(source.strip() for source in subject.sources):
+        return NotJudged(cause="bad_input", message="the rule needs `sources`")
+    if not (spans := claims(subject.text)):
+        return NotJudged(cause="bad_input", message="the text makes no claim to check")
+    if len(spans) > MAX_CLAIMS:
+        message = f"the text has {len(spans):,} sentences, over the limit of {MAX_CLAIMS}"
+        return NotJudged(cause="too_long", message=message)
+    return spans
