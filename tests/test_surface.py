@@ -1,11 +1,12 @@
 """Every public name, argument, flag and route. A line of surface.txt may never be taken back.
 
-python tests/test_surface.py > tests/surface.txt
+python tests/test_surface.py >> tests/surface.txt
 """
 
 import argparse
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -73,8 +74,27 @@ def surface():
     return [*python(), *commands(build_parser()), *routes()]
 
 
-def test_the_surface_is_the_one_that_was_promised():
-    assert surface() == Path(__file__).with_name("surface.txt").read_text().splitlines()
+def promised():
+    return Path(__file__).with_name("surface.txt").read_text().splitlines()
+
+
+def unlisted():
+    return [line for line in surface() if line not in promised()]
+
+
+def is_kept(line, now):
+    """A signature may gain keyword arguments with defaults, at its end."""
+    added = re.compile(re.escape(line[:-1]) + r"(, \*)?(, \w+=[^,]+)+\)")
+    return line in now or (line.endswith(")") and any(map(added.fullmatch, now)))
+
+
+def test_all_that_was_promised_is_there():
+    now = surface()
+    assert [line for line in promised() if not is_kept(line, now)] == []
+
+
+def test_all_that_is_there_is_listed():
+    assert unlisted() == []
 
 
 def test_every_public_name_is_documented():
@@ -83,4 +103,4 @@ def test_every_public_name_is_documented():
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    print("".join(f"{line}\n" for line in unlisted()), end="")

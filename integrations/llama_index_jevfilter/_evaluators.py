@@ -32,15 +32,6 @@ class _Evaluator(BaseEvaluator):
     ) -> tuple[bool, float, str]:
         """Return whether it passes, the score and the feedback, or raise `NotJudgedError`."""
 
-    def evaluate(
-        self,
-        query: str | None = None,
-        response: str | None = None,
-        contexts: Sequence[str] | None = None,
-        **kwargs: Any,
-    ) -> EvaluationResult:
-        return sync.run(self.aevaluate(query, response, contexts, **kwargs))
-
     async def aevaluate(
         self,
         query: str | None = None,
@@ -58,6 +49,8 @@ class _Evaluator(BaseEvaluator):
         except NotJudgedError as error:
             result.invalid_result, result.invalid_reason = True, str(error)
         return result
+
+    evaluate = sync.blocking(aevaluate)
 
 
 class JevFilterRelevancyEvaluator(_Evaluator):

@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,6 +19,24 @@ class Model(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, use_attribute_docstrings=True
     )
+
+
+def trusted(kind: type[M], fields: dict[str, Any]) -> M:
+    """Make a model from all its fields, known to be valid. It is for what is made for each text.
+
+    Validating these, or `model_construct`, costs the services over 5% (docs/benchmarks.md).
+    """
+    model = object.__new__(kind)
+    _set_fields(model, fields)
+    _set_given(model, set(fields))
+    _set_extra(model, None)
+    _set_private(model, None)
+    return model
+
+
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__ for slot in BaseModel.__slots__
+)
 
 
 def per_model(compute: Callable[[M], T]) -> Callable[[M], T]:

@@ -11,7 +11,7 @@ from jevfilter._util.concurrency import in_order
 from jevfilter._util.progress import counted
 from jevfilter.calibration.bounds import Floats
 from jevfilter.calibration.examples import Columns, Example, lines_of, without
-from jevfilter.core.answers import UNKNOWN, Evidence
+from jevfilter.core.answers import UNKNOWN, Evidence, Outcome
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
 from jevfilter.pipeline.decide import result_for, strictest_action
 from jevfilter.pipeline.filter import estimate_tokens
@@ -80,7 +80,7 @@ async def score(judges: Judges, table: Table, examples: Sequence[Example]) -> Sc
     failures = {
         e: o
         for e, own in zip(examples, found, strict=True)
-        for o, _ in own.values()
+        for o in _outcomes(own).values()
         if not o.judged
     }
     for example, failure in list(failures.items())[:1]:
@@ -89,7 +89,9 @@ async def score(judges: Judges, table: Table, examples: Sequence[Example]) -> Sc
     if failures and not kept:
         raise not_judged("error", "no row is left that the judge could read")
     raw = {
-        example: {n: o.probability(*table.rules[n].when) for n, (o, _) in own.items() if o.judged}
+        example: {
+            n: o.probability(*table.rules[n].when) for n, o in _outcomes(own).items() if o.judged
+        }
         for example, own in zip(examples, found, strict=True)
     }
     return Scored(kept, [raw[example] for example in kept], fingerprint, len(failures))
@@ -105,18 +107,22 @@ async def evidence_for(
     scorer, fingerprints = Scorer(table, judges, lane="bulk"), set()
 
     async def one(subject: Subject) -> dict[str, Evidence]:
-        evidence = await scorer.score(subject)
-        failures = [outcome for outcome, _ in evidence.values() if not outcome.judged]
+        (evidence,) = await scorer.score([subject])
+        failures = [o for o in _outcomes(evidence).values() if not o.judged]
         for failure in failures:
             if failure.retryable:
                 raise not_judged(
                     failure.cause, f"{failure.message}. Run again: the scores are kept"
                 )
         if not failures:
-            fingerprints.add(joined(fingerprint for _, fingerprint in evidence.values()))
+            fingerprints.add(joined([own.fingerprint for own in evidence.values()]))
         return evidence
 
     found = await in_order(counted(one, "Judged", len(subjects)), subjects, await scorer.capacity())
     if len(fingerprints) > 1:
         raise ConfigError("the judge's model changed during the run. Run again.")
     return found, min(fingerprints, default=UNKNOWN)
+
+
+def _outcomes(evidence: Mapping[str, Evidence]) -> dict[str, Outcome]:
+    return {name: own.outcome for name, own in evidence.items()}

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
@@ -126,7 +127,8 @@ def answer_from(
     return Answer(probabilities=probabilities, off_label=off_label)
 
 
-class Evidence(NamedTuple):
+@dataclass(slots=True)
+class Evidence:
     """What scoring found for one rule."""
 
     outcome: Outcome

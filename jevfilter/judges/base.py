@@ -1,6 +1,5 @@
 """The one interface between those who ask and the models that answer."""
 
-import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
@@ -10,6 +9,8 @@ from pydantic import ValidationError
 
 from jevfilter._util import sync
 from jevfilter._util.concurrency import as_ready, in_order
+from jevfilter._util.deadlines import Deadline
+from jevfilter._util.model import trusted
 from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
 from jevfilter.core.questions import Question, Request
@@ -58,7 +59,7 @@ class Judge(ABC):
         try:
             _check_limits(request, info)
             await self.prepare(request)
-            async with asyncio.timeout(timeout):
+            with Deadline(timeout):
                 outcomes = await self.answer(request)
             return _checked(request, outcomes, info.fingerprint)
         except (ConfigError, MissingExtraError):
@@ -127,7 +128,7 @@ def _checked(
         outcome = outcomes.get(name)
         is_sound = type(outcome) is Answer and tuple(outcome.probabilities) == question.labels
         answers[name] = outcome if is_sound else _repaired(question, outcome)
-    return Response(answers=answers, fingerprint=fingerprint)
+    return trusted(Response, {"answers": answers, "fingerprint": fingerprint})
 
 
 def _repaired(question: Question, outcome: object) -> Outcome:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, TypeVar
 
+from jevfilter._util.model import trusted
 from jevfilter.core.answers import Evidence, Span
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.core.verdicts import ModerationVerdict, RuleResult
@@ -21,9 +22,9 @@ def results_of(
     table: BaseTable[R], evidence: Mapping[str, Evidence]
 ) -> tuple[dict[str, RuleResult], Mapping[str, R], str]:
     """Give each rule's result, the rules as they apply to that evidence, and its fingerprint."""
-    outcomes, fingerprints = zip(*evidence.values(), strict=True)
-    fingerprint = joined(fingerprints)
-    rules = table.rules_for(fingerprint if any(o.judged for o in outcomes) else None)
+    fingerprint = joined([own.fingerprint for own in evidence.values()])
+    is_answered = any(own.outcome.judged for own in evidence.values())
+    rules = table.rules_for(fingerprint if is_answered else None)
     results = {}
     for name, rule in rules.items():
         outcome = evidence[name].outcome
@@ -40,10 +41,18 @@ def results_of(
 
 def result_for(rule: Rule, raw: float, span: Span | None = None) -> RuleResult:
     """The result for a judge's own confidence, under a rule that suits that judge."""
-    if rule.calibration is None:
-        return RuleResult(confidence=raw, threshold=rule.threshold, span=span)
-    confidence = rule.calibration.apply(raw)
-    return RuleResult(confidence=confidence, threshold=rule.threshold, span=span, raw=raw)
+    calibration = rule.calibration
+    confidence, own = (calibration.apply(raw), raw) if calibration else (raw, None)
+    return trusted(
+        RuleResult,
+        {
+            "confidence": confidence,
+            "threshold": rule.threshold,
+            "span": span,
+            "not_judged": None,
+            "raw": own,
+        },
+    )
 
 
 def decide_text(
@@ -66,18 +75,19 @@ def decide_text(
             "only texts without context were seen" if subject.context else None,
         )
         coverage = guarantee.coverage(doubts)
-    return ModerationVerdict(
-        action=action,
-        judged=judged,
-        confidence=likeliest.confidence if judged else None,
-        rule=deciding,
-        span=results[deciding].span,
-        rules=results,
-        policy=policy.label,
-        fingerprint=fingerprint,
-        calibrated=judged and likeliest.raw is not None,
-        guarantee=coverage,
-    )
+    fields = {
+        "action": action,
+        "judged": judged,
+        "confidence": likeliest.confidence if judged else None,
+        "rule": deciding,
+        "span": results[deciding].span,
+        "rules": results,
+        "policy": policy.label,
+        "fingerprint": fingerprint,
+        "calibrated": judged and likeliest.raw is not None,
+        "guarantee": coverage,
+    }
+    return trusted(ModerationVerdict, fields)
 
 
 def strictest_action(

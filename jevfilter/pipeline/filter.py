@@ -1,13 +1,13 @@
 """Prunes the passages that do not help with a query."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from jevfilter._util import sync
-from jevfilter._util.concurrency import in_order
 from jevfilter._util.model import Model, per_model
 from jevfilter.core.answers import Evidence, NotJudged
 from jevfilter.core.arguments import checked_timeout, listed
@@ -22,6 +22,8 @@ from jevfilter.pipeline.score import Scorer, judges_for
 from jevfilter.pipeline.selection import Candidate, decide_passages
 from jevfilter.policy import FilterPolicy, Policy, PolicySources
 from jevfilter.policy.combining import adjusted
+
+_REPLACED = NotJudged(cause="unavailable", message="the model was replaced midway")
 
 
 class Passage(Model):
@@ -154,8 +156,13 @@ class RelevanceFilter:
             Subject(p.text, query, context_of({k: p.metadata.get(k) for k in self._metadata_keys}))
             for p in items
         ]
-        found = await _on_one_scale(self._scorer(policy, tenant, lane), subjects)
-        candidates = [self._candidate(*pair) for pair in zip(items, found, strict=True)]
+        # Longest first, so that no long passage is left running alone at the end.
+        order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
+        scored = await _on_one_scale(
+            self._scorer(policy, tenant, lane), [subjects[n] for n in order]
+        )
+        found = dict(zip(order, scored, strict=True))
+        candidates = [self._candidate(item, found[n]) for n, item in enumerate(items)]
         verdicts, kept = decide_passages(self.policy, candidates, self._doubt())
         return FilterResult(
             passages=tuple(items),
@@ -185,11 +192,11 @@ class RelevanceFilter:
         table = _ranking_only(self.policy.for_filter())
         name, subjects = table.ranking_rule, [Subject(text, query) for text in texts]
         found = [one[name] for one in await _on_one_scale(self._scorer(table, tenant), subjects)]
-        scores = []
-        for outcome, _ in found:
+        scores, when = [], table.rules[name].when
+        for outcome in (own.outcome for own in found):
             if not outcome.judged:
                 raise NotJudgedError(outcome)
-            scores.append(outcome.probability(*table.rules[name].when))
+            scores.append(outcome.probability(*when))
         calibration = table.rules_for(found[0].fingerprint if found else None)[name].calibration
         return list(map(calibration.apply, scores)) if calibration else scores
 
@@ -233,30 +240,17 @@ async def _on_one_scale(scorer: Scorer, subjects: Sequence[Subject]) -> list[dic
     """Score a query's passages. Two models' numbers are never left to be ranked together.
 
     If a model is replaced midway, all are scored again. If that happens twice, the passages that
-    the latest model did not score are not judged.
+    another model scored than most are not judged.
     """
-    # Longest first, so that no long passage is left running alone at the end.
-    order = sorted(range(len(subjects)), key=lambda index: -len(subjects[index].text))
-    found: list[dict[str, Evidence]] = [{}] * len(subjects)
-    latest: dict[str, str] = {}
-
-    async def score(index: int) -> None:
-        found[index] = evidence = await scorer.score(subjects[index])
-        for name, (outcome, fingerprint) in evidence.items():
-            if outcome.judged:
-                latest[name] = fingerprint
-
     for _ in range(2):
-        await in_order(score, order, await scorer.capacity())
-        stale = [
-            (index, name)
-            for name, wanted in latest.items()
-            for index, evidence in enumerate(found)
-            if evidence[name].fingerprint != wanted and evidence[name].outcome.judged
-        ]
-        if not stale:
-            return found
-    for index, name in stale:
-        replaced = NotJudged(cause="unavailable", message="the model was replaced midway")
-        found[index][name] = Evidence(replaced, latest[name])
+        found, is_mixed = await scorer.score(subjects), False
+        for name in scorer.table.rules:
+            if len({own[name].fingerprint for own in found}) > 1:
+                judged = [own for own in found if own[name].outcome.judged]
+                counts = Counter(own[name].fingerprint for own in judged)
+                for own in judged:
+                    if own[name].fingerprint != (usual := max(counts, key=counts.__getitem__)):
+                        own[name], is_mixed = Evidence(_REPLACED, usual), True
+        if not is_mixed:
+            break
     return found

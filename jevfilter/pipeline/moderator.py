@@ -55,7 +55,7 @@ class Moderator:
         if not isinstance(text, str):
             raise TypeError(f"`text` takes a string, not a {type(text).__name__}")
         subject = Subject(text, context=context, sources=listed(sources or (), "sources"))
-        evidence = await self._scorer(tenant, lane).score(subject)
+        (evidence,) = await self._scorer(tenant, lane).score([subject])
         return decide_text(self.policy, evidence, subject)
 
     async def amoderate_many(

@@ -1,12 +1,13 @@
 """The scoring stage: rules and a subject go in, and each rule's evidence comes out."""
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections import ChainMap
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from jevfilter._util.concurrency import in_order
-from jevfilter._util.model import per_model
-from jevfilter.core.answers import UNKNOWN, Evidence, NotJudged, Outcome
+from jevfilter._util.model import per_model, trusted
+from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response, Span
 from jevfilter.core.questions import Lane, Question, Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
@@ -14,10 +15,9 @@ from jevfilter.judges.roles import fingerprint_for
 from jevfilter.pipeline import prepare
 from jevfilter.pipeline.prepare import Steps, Subject
 from jevfilter.policy import Table
-from jevfilter.policy.rules import Rule
+from jevfilter.policy.rules import ModerationRule, Rule
 from jevfilter.text.disguises import Plain
 
-Ask = Callable[[str, str, Mapping[str, Question]], Awaitable[Mapping[str, Outcome]]]
 Judges = Mapping[str | None, Judge]
 """By the name that rules give them. `None` is for the rules that name no judge."""
 
@@ -41,7 +41,17 @@ class _Group:
 
     def __post_init__(self) -> None:
         self.about_sources = {n: s for n, s in self.steps.items() if "claims" in s.versions}
-        self.reads_disguises = any("disguises" in s.versions for s in self.steps.values())
+        self.is_moderation = any(isinstance(s.rule, ModerationRule) for s in self.steps.values())
+
+    def fingerprints(self, origin: str, info: JudgeInfo) -> dict[str, str]:
+        """Each rule's, from its response's. A calibration that names the whole judge applies."""
+        if origin == UNKNOWN:
+            return dict.fromkeys(self.steps, origin)
+        if not info.roles or origin in self.bound_to:
+            return {name: origin + steps.suffix for name, steps in self.steps.items()}
+        return {
+            n: fingerprint_for(s.sample, origin, info) + s.suffix for n, s in self.steps.items()
+        }
 
     def questions(self, query: str) -> dict[str, Question]:
         """Those about the text itself. A query's passages all get the same."""
@@ -82,13 +92,14 @@ class Scorer:
         """How many subjects at once keep every judge busy."""
         return max([(await judge.adescribe()).capacity for judge in self.judges.values()])
 
-    async def score(self, subject: Subject) -> dict[str, Evidence]:
+    async def score(self, subjects: Sequence[Subject]) -> list[dict[str, Evidence]]:
+        """For each subject, each rule's evidence, in the table's order."""
         groups = _groups(self.table)
         if len(groups) == 1:
-            return await self._score(subject, *groups)
-        parts = await in_order(functools.partial(self._score, subject), groups, len(groups))
-        evidence = {name: one for part in parts for name, one in part.items()}
-        return {name: evidence[name] for name in self.table.rules}
+            return await self._score(subjects, *groups)
+        parts = await in_order(functools.partial(self._score, subjects), groups, len(groups))
+        merged = [ChainMap(*own) for own in zip(*parts, strict=True)]
+        return [{name: evidence[name] for name in self.table.rules} for evidence in merged]
 
     async def unscored(self, why: NotJudged) -> dict[str, Evidence]:
         """The evidence on something that no judge can be asked about."""
@@ -97,60 +108,71 @@ class Scorer:
             for name, rule in self.table.rules.items()
         }
 
-    async def _score(self, subject: Subject, judge_name: str | None) -> dict[str, Evidence]:
-        judge, group = self.judges[judge_name], _groups(self.table)[judge_name]
-        answered_by: dict[str, None] = {}
-
-        async def ask(
-            text: str, context: str, questions: Mapping[str, Question]
-        ) -> Mapping[str, Outcome]:
-            request = Request(
-                text=text,
-                context=context,
-                questions=questions,
-                tenant=self.tenant,
-                lane=self.lane,
-                timeout=self.timeout,
-            )
-            response = await judge.aask(request)
-            for outcome in response.answers.values():
-                if outcome.judged:
-                    answered_by[response.fingerprint] = None
-                    break
-            return response.answers
-
-        outcomes: dict[str, Outcome] = {}
-        if questions := group.questions(subject.query):
-            outcomes |= await ask(subject.text, subject.context, questions)
-            if (
-                group.reads_disguises
-                and _is_worth_rereading(outcomes)
-                and (plain := await prepare.without_disguises(subject.text))
-            ):
-                for name, other in (await ask(plain.text, subject.context, questions)).items():
-                    outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
-        for name, steps in group.about_sources.items():
-            outcomes[name] = await _worst_claim(steps, subject, ask)
-
-        # Should the model be replaced between two requests, the fingerprint names both.
+    async def _score(
+        self, subjects: Sequence[Subject], name: str | None
+    ) -> list[dict[str, Evidence]]:
+        judge, group = self.judges[name], _groups(self.table)[name]
         info = await judge.adescribe()
-        origin = "+".join(answered_by) or info.fingerprint
-        if origin == UNKNOWN:
-            return {name: Evidence(outcomes.get(name, _NO_QUERY), origin) for name in group.steps}
-        # A calibration that names the whole judge still applies to it.
-        is_narrowed = info.roles and origin not in group.bound_to
-        return {
-            name: Evidence(
-                outcomes.get(name, _NO_QUERY),
-                (fingerprint_for(steps.sample, origin, info) if is_narrowed else origin)
-                + steps.suffix,
-            )
-            for name, steps in group.steps.items()
+        read = self._moderate if group.is_moderation else self._ask
+        responses = await in_order(functools.partial(read, judge, group), subjects, info.capacity)
+        found, origin, fingerprints = [], None, {}
+        for response in responses:
+            if response.fingerprint != origin:
+                origin = response.fingerprint
+                fingerprints = group.fingerprints(origin, info)
+            outcomes, evidence = response.answers, {}
+            for rule, fingerprint in fingerprints.items():
+                evidence[rule] = Evidence(outcomes.get(rule, _NO_QUERY), fingerprint)
+            found.append(evidence)
+        return found
+
+    def _ask(
+        self,
+        judge: Judge,
+        group: _Group,
+        subject: Subject,
+        questions: Mapping[str, Question] | None = None,
+    ) -> Awaitable[Response]:
+        if not (questions := questions or group.questions(subject.query)):
+            return _unasked(judge)
+        fields = {
+            "text": subject.text,
+            "questions": questions,
+            "context": subject.context,
+            "tenant": self.tenant,
+            "lane": self.lane,
+            "timeout": self.timeout,
         }
+        return judge.aask(trusted(Request, fields))
+
+    async def _moderate(self, judge: Judge, group: _Group, subject: Subject) -> Response:
+        """Ask about the text as written, then without its disguises, and then about its claims."""
+        responses = [await self._ask(judge, group, subject)]
+        outcomes = {**responses[0].answers}
+        plain = await prepare.without_disguises(subject.text)
+        if plain and any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values()):
+            responses.append(await self._ask(judge, group, replace(subject, text=plain.text)))
+            for name, other in responses[-1].answers.items():
+                outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
+        elif not group.about_sources:
+            return responses[0]
+        for name, steps in group.about_sources.items():
+            if isinstance(spans := prepare.claims_of(subject), NotJudged):
+                outcomes[name] = spans
+                continue
+            claims = (subject.text[span.start : span.end] for span in spans)
+            questions = {str(n): steps.question(claim) for n, claim in enumerate(claims)}
+            sources = Subject("\n\n".join(subject.sources))
+            responses.append(await self._ask(judge, group, sources, questions))
+            outcomes[name] = _worst_claim(steps.rule, spans, responses[-1])
+        # Should the model be replaced between two requests, the fingerprint names both.
+        answered = [r.fingerprint for r in responses if any(o.judged for o in r.answers.values())]
+        fingerprint = "+".join(dict.fromkeys(answered)) or responses[-1].fingerprint
+        return Response(answers=outcomes, fingerprint=fingerprint)
 
 
-def _is_worth_rereading(outcomes: Mapping[str, Outcome]) -> bool:
-    return any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values())
+async def _unasked(judge: Judge) -> Response:
+    return Response(answers={}, fingerprint=(await judge.adescribe()).fingerprint)
 
 
 def _worse(rule: Rule, as_written: Outcome, as_seen: Outcome, plain: Plain) -> Outcome:
@@ -165,14 +187,11 @@ def _worse(rule: Rule, as_written: Outcome, as_seen: Outcome, plain: Plain) -> O
     return as_seen.model_copy(update={"span": as_seen.span and plain.original(as_seen.span)})
 
 
-async def _worst_claim(steps: Steps, subject: Subject, ask: Ask) -> Outcome:
-    """Check each claim against the sources. The least supported one is the outcome."""
-    if isinstance(spans := prepare.claims_of(subject), NotJudged):
-        return spans
-    questions = {str(n): steps.question(subject.text[s.start : s.end]) for n, s in enumerate(spans)}
-    outcomes, answers = await ask("\n\n".join(subject.sources), "", questions), []
-    for span, outcome in zip(spans, outcomes.values(), strict=True):
+def _worst_claim(rule: Rule, spans: Sequence[Span], response: Response) -> Outcome:
+    """The least supported claim decides, unless one was not judged."""
+    answers = []
+    for span, outcome in zip(spans, response.answers.values(), strict=True):
         if isinstance(outcome, NotJudged):
             return outcome
         answers.append(outcome.model_copy(update={"span": span}))
-    return max(answers, key=lambda answer: answer.probability(*steps.rule.when))
+    return max(answers, key=lambda answer: answer.probability(*rule.when))

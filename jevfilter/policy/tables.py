@@ -6,7 +6,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -36,9 +36,8 @@ def _warn_once(message: str) -> None:
     logger.warning(message)
 
 
-def joined(fingerprints: Iterable[str]) -> str:
+def joined(parts: Sequence[str]) -> str:
     """One fingerprint for a table, from that of each rule's evidence in turn."""
-    parts = list(fingerprints)
     return parts[0] if len(set(parts)) == 1 else "|".join(parts)
 
 

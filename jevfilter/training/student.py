@@ -166,7 +166,7 @@ async def _teacher_labels(
     found, fingerprint = await evidence_for({None: teacher}, table, list(map(Subject, texts)))
     answered = {}
     for text, evidence in zip(texts, found, strict=True):
-        answers = [outcome for outcome, _ in evidence.values() if outcome.judged]
+        answers = [own.outcome for own in evidence.values() if own.outcome.judged]
         if len(answers) == len(evidence):
             answered[text] = [logit for answer in answers for logit in _centred_logits(answer)]
     if len(answered) < len(texts):

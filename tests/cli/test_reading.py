@@ -91,6 +91,21 @@ def test_another_script_in_a_legacy_encoding_is_not_guessed(read):
     assert read(content, encoding="cp1251")[0].text("text") == "Привет, мир"
 
 
+@pytest.mark.parametrize(
+    "frame", ["id,text\n@,déjà vu\n2,crème", '{"text": "@ déjà"}\n{"text": "crème"}']
+)
+def test_a_bad_byte_garbles_no_other_letter(read, frame):
+    bad, good = read(frame.encode().replace(b"@", b"\xe9"))
+    assert "not valid UTF-8" in bad.problem
+    assert "déjà" in bad.source
+    assert good.text("text") == "crème"
+
+
+@pytest.mark.parametrize("text", ["é", "it’s £5", "São João, ação", "«\xa0Café\xa0»", "„groß“ für"])
+def test_western_text_is_read_however_late_it_comes(read, text):
+    assert read(("text\n" + "a\n" * 50_000 + text).encode("cp1252"))[-1].text("text") == text
+
+
 GOOD = '{"text": "é"}'
 
 
@@ -102,7 +117,9 @@ GOOD = '{"text": "é"}'
         (f'{GOOD}\n{{"n": {"9" * 5000}}}\n{GOOD}', 2, "too many digits"),
         (f'{GOOD}\n{{"a": {"[" * 101}{"]" * 101}}}\n{GOOD}', 2, "100 levels"),
         (f"{GOOD}\n{'[' * 100_000}\n{GOOD}", 2, "100 levels"),
-        (f"{GOOD}\n@\n{GOOD}".encode().replace(b"@", b'{"text": "\xe9"}'), 2, "not valid UTF-8"),
+        (f"{GOOD}\n{GOOD}@\n{GOOD}".encode().replace(b'"}@', b'\xff"}'), 2, "not valid UTF-8"),
+        (f'[{GOOD}, {{"text": [{{"a": 1}}, {{"a": x}}, {{"a": 3}}]}}, {GOOD}]', 1, "broken JSON"),
+        (f'[\n  {GOOD},\n  {{\n    "text": "a"\n  {GOOD}\n]', 3, "broken JSON"),
         (f'[\n{GOOD},\n{{"text": oops}},\n{GOOD}\n]', 3, "broken JSON"),
         (f"[\n{GOOD},\nnull,\n{GOOD}\n]", 3, "not a JSON object"),
         (f'[\n{GOOD},\n{{"text": "open}},\n{GOOD}\n]', 3, "broken JSON"),

@@ -128,3 +128,20 @@ def test_without_a_refusal_it_raises():
             agent_of(*replies, refusal=None)[0].invoke(ASK)
     with pytest.raises(ConfigError, match="guard"):
         agent_of(guard=["outputs"])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"type": "video", "url": "a fine page"},
+        {"filters": [{"type": "image", "source": "a fine page"}]},
+        {"type": "text", "text": "hello", "id": "a fine page"},
+    ],
+)
+def test_a_tool_calls_arguments_are_read_as_data_and_never_as_blocks(arguments):
+    call = {"name": "search", "args": arguments, "id": "1"}
+    block = {"type": "tool_use", "name": "search", "id": "1", "input": arguments}
+    for reply in (AIMessage("", tool_calls=[call]), AIMessage([block])):
+        agent, _, judge = agent_of(reply, "Done.", guard=["output"])
+        assert agent.invoke(ASK)["messages"][-1].text != REFUSAL
+        assert "a fine page" in judge.requests[0].text

@@ -40,6 +40,7 @@ class Judging:
     def __init__(self, judge: Judge, timeout: float | None) -> None:
         self._judge = judge
         self._timeout = timeout
+        self._moderators: dict[str, Moderator] = {}
         self.probes = Probes()
 
     async def verdict(self, name: str, policy: Policy, item: Item) -> ModerationVerdict | Failure:
@@ -70,9 +71,12 @@ class Judging:
             return None
 
     async def _ask(self, name: str, policy: Policy, item: Item) -> ModerationVerdict:
-        moderator = Moderator(self._judge, policy=policy, timeout=self._timeout)
+        if policy.label not in self._moderators:
+            self._moderators[policy.label] = Moderator(
+                self._judge, policy=policy, timeout=self._timeout
+            )
         try:
-            return await item.verdict(moderator, name)
+            return await item.verdict(self._moderators[policy.label], name)
         except asyncio.CancelledError:
             raise_cancelled()
 

@@ -101,6 +101,11 @@ def test_one_request_takes_every_kind_of_question():
         ("What is the user angry about?", "questions"),
         ("Which subject did Ann fail?", "questions"),
         ("Which team won?", "questions"),
+        ("Which topic is this text not about?", "questions"),
+        ("Which topic doesn't the text cover?", "questions"),
+        ("Which category fits this text least?", "questions"),
+        ("What topic is missing from this article?", "questions"),
+        ("Apart from billing, what is this about?", "questions"),
     ],
 )
 def test_only_a_question_about_the_topic_goes_to_the_topic_model(wording, role):
