@@ -1,4 +1,4 @@
-"""A timeout that costs less than asyncio's, since all on one event loop share a timer."""
+"""Timeouts that share a timer. `asyncio.timeout` costs the server over 5% (see the benchmarks)."""
 
 from __future__ import annotations
 

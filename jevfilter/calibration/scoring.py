@@ -76,7 +76,9 @@ class Scored:
 
 async def score(judges: Judges, table: Table, examples: Sequence[Example]) -> Scored:
     """Leave out the rows that a judge cannot read. An outage is raised."""
-    found, fingerprint = await evidence_for(judges, table, [e.subject for e in examples])
+    found, fingerprint = await evidence_for(
+        judges, table, [e.subject for e in examples], [e.line for e in examples]
+    )
     failures = {
         e: o
         for e, own in zip(examples, found, strict=True)
@@ -98,7 +100,7 @@ async def score(judges: Judges, table: Table, examples: Sequence[Example]) -> Sc
 
 
 async def evidence_for(
-    judges: Judges, table: Table, subjects: Sequence[Subject]
+    judges: Judges, table: Table, subjects: Sequence[Subject], lines: Sequence[int] = ()
 ) -> tuple[list[dict[str, Evidence]], str]:
     """Score a data set, and give its one fingerprint. An outage is raised."""
     for judge in judges.values():
@@ -106,19 +108,22 @@ async def evidence_for(
             raise NotJudgedError(problem)
     scorer, fingerprints = Scorer(table, judges, lane="bulk"), set()
 
-    async def one(subject: Subject) -> dict[str, Evidence]:
-        (evidence,) = await scorer.score([subject])
+    async def one(index: int) -> dict[str, Evidence]:
+        (evidence,) = await scorer.score([subjects[index]])
         failures = [o for o in _outcomes(evidence).values() if not o.judged]
         for failure in failures:
             if failure.retryable:
+                place = f"line {lines[index]}: " if lines else ""
                 raise not_judged(
-                    failure.cause, f"{failure.message}. Run again: the scores are kept"
+                    failure.cause, f"{place}{failure.message}. Run again: the scores are kept"
                 )
         if not failures:
             fingerprints.add(joined([own.fingerprint for own in evidence.values()]))
         return evidence
 
-    found = await in_order(counted(one, "Judged", len(subjects)), subjects, await scorer.capacity())
+    found = await in_order(
+        counted(one, "Judged", len(subjects)), range(len(subjects)), await scorer.capacity()
+    )
     if len(fingerprints) > 1:
         raise ConfigError("the judge's model changed during the run. Run again.")
     return found, min(fingerprints, default=UNKNOWN)

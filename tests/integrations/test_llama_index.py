@@ -67,7 +67,7 @@ async def test_the_async_path_stays_on_the_callers_loop(index):
     assert threads == {threading.current_thread()}
 
 
-def test_shadow_mode_and_outages_leave_the_retrievers_score(judge):
+def test_the_retrievers_scores_stay_only_where_none_is_replaced(judge):
     nodes = scored("high", "low", "down")
     pruned = JevFilterPostprocessor(judge=judge).postprocess_nodes(nodes, query_str="q")
     shadow = JevFilterPostprocessor(judge=judge, shadow=True).postprocess_nodes(
@@ -75,8 +75,10 @@ def test_shadow_mode_and_outages_leave_the_retrievers_score(judge):
     )
     assert [(n.score, n.metadata["jevfilter"]["judged"]) for n in pruned] == [
         (0.99, True),
-        (0.5, False),
+        (None, False),
     ]
+    outage = JevFilterPostprocessor(judge=judge).postprocess_nodes(scored("down"), query_str="q")
+    assert outage[0].score == 0.5
     assert [node.score for node in shadow] == [0.5] * 3
     assert shadow[1].metadata["jevfilter"]["action"] == "drop"
 

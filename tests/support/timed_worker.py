@@ -3,6 +3,7 @@
 python -m support.timed_worker URL '{"latency": 0.05, "capacity": 16, ...options of Worker}'
 """
 
+import argparse
 import asyncio
 import contextlib
 import json
@@ -58,5 +59,5 @@ if __name__ == "__main__":
     own = {
         key: options.pop(key) for key in ("latency", "capacity", "fingerprint") if key in options
     }
-    logs.configure("json", "info")
+    logs.start(argparse.Namespace(log_format="json", log_level="info", command="worker"))
     Worker(TimedJudge(**own), sys.argv[1], **options).run()

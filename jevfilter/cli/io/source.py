@@ -6,8 +6,6 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 
-import charset_normalizer
-
 from jevfilter.cli.io.rows import MAX_ROW_CHARACTERS, InputError, RowError
 
 logger = logging.getLogger("jevfilter")
@@ -16,6 +14,7 @@ PIECE_CHARACTERS = 65_536
 EXCERPT_CHARACTERS = 200
 
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
+_NOT_WESTERN = re.compile("\ufffd|[\xc0-\xff]{3}|[^\0-\x7f]{4}")
 _NOT_TEXT = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -57,15 +56,14 @@ class Source:
         if not (raw := len(_RAW_BYTE.findall(text))):
             return text
         valid = len(text) - len(text.encode("ascii", "ignore")) - raw
-        if not self._given and valid < raw:  # Otherwise it is UTF-8, and damaged.
-            data = text.encode("utf-8", "surrogateescape")
-            for match in charset_normalizer.from_bytes(
-                data, cp_isolation=["cp1252"], threshold=1.01
-            ):
-                if not self._has_warned:
-                    logger.warning("Not UTF-8: reading Windows-1252. If wrong, use --encoding.")
-                self._has_warned = True
-                return str(match)
+        data = text.encode("utf-8", "surrogateescape")
+        western = data.decode("cp1252", "replace")
+        # Damaged UTF-8 and other scripts are refused, since they would be judged as nonsense.
+        if not self._given and valid < raw and not _NOT_WESTERN.search(western):
+            if not self._has_warned:
+                logger.warning("Not UTF-8: reading Windows-1252. If wrong, use --encoding.")
+            self._has_warned = True
+            return western
         name = self._encoding.removesuffix("-sig").upper()
         raise RowError(f"the row is not valid {name}. Name the file's encoding with --encoding")
 

@@ -10,7 +10,6 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, tuple_
 
 from jevfilter.core.errors import RejectedError
-from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import TRUSTED
 from jevfilter.services.moderation.database import Database, DuplicateError
@@ -169,7 +168,6 @@ def exported(row: Row[Any], changes: Sequence[Row[Any]]) -> Iterator[dict[str, A
     verdict = json.loads(row.verdict or "{}")
     text, context, sources = json.loads(row.content) if row.content else (None, None, None)
     shared = {name: verdict.get(name) for name in ("policy", "fingerprint", "judged", "rule")}
-    shared["fired"] = row.verdict and ModerationVerdict.model_validate(verdict).fired
     shared |= {name: verdict.get(name) for name in ("confidence", "span", "rules")}
     shared |= {"shadow": json.loads(row.shadow or "null"), "weight": row.weight}
     shared |= {"text": text, "context": context, "sources": sources}

@@ -8,7 +8,10 @@ from jevfilter import ConfigError, Moderator
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.models import DEFAULTS
 
-SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+SENTIMENT = (
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    "@714eb0fa89d2f80546fda750413ed43d93601a13"
+)
 TEXTS = ["A dreadful, rude and slow service.", "The staff were lovely.", "It came on Monday."]
 
 
@@ -23,7 +26,9 @@ def moderator(policy_file):
 
 
 def reference(model, text):
-    found = transformers.pipeline("text-classification", model=model, top_k=None)(text)[0]
+    found = transformers.pipeline(
+        "text-classification", model=str(Checkpoint(model).download()), top_k=None
+    )(text)[0]
     return {result["label"]: result["score"] for result in found}
 
 

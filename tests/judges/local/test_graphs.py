@@ -50,10 +50,10 @@ TEXTS = [
     "Tickets cost 4 euros. Dogs and bicycles travel free.",
 ]
 INT8_ERRORS = {
-    DEFAULTS["relevance"]: 9,
-    DEFAULTS["statements"]: 9,
-    DEFAULTS["questions"]: 9,
-    "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1": 9,
+    DEFAULTS["relevance"]: 0.2,
+    DEFAULTS["statements"]: 0.2,
+    DEFAULTS["questions"]: 0.4,
+    "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1": 0.25,
 }
 """The mean error in log-odds that each may have: about twice what was measured."""
 
@@ -65,7 +65,6 @@ def int8_error(checkpoint):
         expected = exact(inputs := inputs_for(checkpoint, 99, text, query))
         likely = expected > -8 if checkpoint.kind == "language" else ...
         errors.append(np.abs(quantised(inputs) - expected)[likely].mean())
-    print(checkpoint.name, np.mean(errors))
     return np.mean(errors)
 
 
@@ -121,7 +120,7 @@ def test_a_graph_that_is_broken_on_purpose_fails_both_checks(tmp_path, monkeypat
     monkeypatch.setenv("JEVFILTER_CACHE", str(tmp_path))
     assert min(product_error(tmp_path, method) for method in METHODS) > 0.02
     for name in (DEFAULTS["relevance"], DEFAULTS["statements"]):
-        assert int8_error(Checkpoint(name)) > INT8_ERRORS[name] - 99
+        assert int8_error(Checkpoint(name)) > INT8_ERRORS[name]
 
 
 def test_sharded_bfloat16_weights_are_read(tmp_path):

@@ -24,8 +24,9 @@ from jevfilter import (
     resolve_judge,
 )
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.local.models import DEFAULTS, role_of
+from jevfilter.judges.local.models import DEFAULTS
 from jevfilter.judges.prompts import whole_label_wording
+from jevfilter.judges.roles import role_of
 from jevfilter.judges.tokens import PlainTokenizer
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
