@@ -42,7 +42,7 @@ class Checkpoint:
                 raise ConfigError(f"{name} is not a model's folder: it has no config.json.")
             self._folder = folder
         else:
-            self._folder = self._cached(revision) or self._fetch(revision, ["config.json"])
+            self._folder = self._cached(revision) or self._fetch(revision)
         try:
             self.config: dict[str, Any] = dict(json.loads(self.file("config.json").read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -158,10 +158,14 @@ class Checkpoint:
             raise ConfigError(f"{self.name!r} is neither a folder nor a model's name.") from None
         return Path(path).parent if isinstance(path, str) else None
 
-    def _fetch(self, revision: str, files: list[str]) -> Path:
-        from huggingface_hub import snapshot_download
+    def _fetch(self, revision: str, files: list[str] | None = None) -> Path:
+        """Download these files, or else only the configuration, which settles the commit."""
+        from huggingface_hub import hf_hub_download, snapshot_download
 
         try:
+            if files is None:
+                config = hf_hub_download(self._repository, "config.json", revision=revision)
+                return Path(config).parent
             return Path(
                 snapshot_download(self._repository, revision=revision, allow_patterns=files)
             )

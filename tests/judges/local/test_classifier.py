@@ -8,10 +8,7 @@ from jevfilter import ConfigError, Moderator
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.models import DEFAULTS
 
-SENTIMENT = (
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    "@714eb0fa89d2f80546fda750413ed43d93601a13"
-)
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = ["A dreadful, rude and slow service.", "The staff were lovely.", "It came on Monday."]
 
 
