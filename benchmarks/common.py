@@ -13,6 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from jevfilter import Passage
+
 Row = dict[str, Any]
 Query = tuple[str, list[str]]
 
@@ -33,6 +35,23 @@ def load(folder: Path, name: str, part: str = "all") -> list[Row]:
 def _part_of(row: Row) -> str:
     digest = hashlib.sha256(str(row.get("query_id") or row["id"]).encode()).digest()
     return row.get("split") or ("held-out" if digest[0] % 3 else "tuning")
+
+
+def retrieved_sets(data: Path, name: str, part: str) -> list[list[Row]]:
+    found: dict[str, list[Row]] = {}
+    for row in load(data, name, part):
+        found.setdefault(row["query_id"], []).append(row)
+    return list(found.values())
+
+
+def passages_of(rows: list[Row]) -> list[Passage]:
+    return [Passage(text=row["document"], metadata={"title": row.get("title")}) for row in rows]
+
+
+def with_and_without(rows: list[Row]) -> list[tuple[list[Row], int]]:
+    """A set labelled 1, and then that set less each needed paragraph in turn, labelled 0."""
+    needed = [row for row in rows if row["label"]]
+    return [(rows, 1), *(([row for row in rows if row is not lost], 0) for lost in needed)]
 
 
 def queries(data: Path, name: str, count: int) -> list[Query]:

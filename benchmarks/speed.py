@@ -29,7 +29,7 @@ from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.fitted.manifests import EMBEDDER
 from jevfilter.judges.local.models import DEFAULTS
 from jevfilter.judges.score_cache import ScoreCache
-from jevfilter.pipeline.filter import estimate_tokens
+from jevfilter.pipeline.passages import estimate_tokens
 from peers import exported
 
 SETS = (("trecqa", "TrecQA", 15), ("scifact", "SciFact", 3))

@@ -20,8 +20,10 @@ from jevfilter.judges.jev import JevJudge
 from jevfilter.judges.local.judge import LocalJudge
 from jevfilter.judges.redis.judge import RedisJudge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.pipeline.filter import FilterResult, Passage, RelevanceFilter
+from jevfilter.pipeline.counters import counters
+from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
+from jevfilter.pipeline.passages import FilterResult, Passage
 from jevfilter.policy import Policy
 from jevfilter.services.inference.worker import Worker
 from jevfilter.services.moderation.client import ModerationClient
@@ -69,5 +71,6 @@ __all__ = [
     "VllmJudge",
     "Worker",
     "YesNo",
+    "counters",
     "resolve_judge",
 ]

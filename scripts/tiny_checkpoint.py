@@ -20,7 +20,7 @@ import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 import parcels
-from jevfilter.judges.canvas import wording
+from jevfilter.judges import wording
 from jevfilter.judges.canvas.compiler import Compiler, Frame, Read
 from jevfilter.judges.canvas.reference import canvas_logits
 from jevfilter.judges.tokens import PlainTokenizer

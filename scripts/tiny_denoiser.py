@@ -16,7 +16,7 @@ import torch
 import transformers
 
 import parcels
-from jevfilter.judges.canvas import wording
+from jevfilter.judges import wording
 from jevfilter.judges.canvas.baselines import requests_for
 from jevfilter.judges.canvas.compiler import WIDTH_STEP, Read, Sheet
 from jevfilter.judges.canvas.engine import frame_of

@@ -113,6 +113,13 @@ def test_the_langchain_example():
     assert "stopped" in lines[-1]
 
 
+def test_the_corrective_retrieval_example():
+    first, second, third = example("corrective_retrieval.py").splitlines()[1::2]
+    assert first.startswith("  after 1: The battery")
+    assert re.match("  after 2: .*ten years", second)
+    assert third == "  after 2: The handbook does not say."
+
+
 def test_the_llama_index_example():
     lines = example("with_llama_index.py").splitlines()
     assert lines[0].endswith("Batteries")

@@ -20,7 +20,14 @@ from langchain_core.runnables.config import ensure_config, var_child_runnable_co
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
-from jevfilter import ConfigError, Judge, ModerationVerdict, Moderator, resolve_judge
+from jevfilter import (
+    ConfigError,
+    Judge,
+    ModerationVerdict,
+    Moderator,
+    RelevanceFilter,
+    resolve_judge,
+)
 from jevfilter._util import sync
 from jevfilter.core.arguments import listed
 from jevfilter.policy import PolicySources
@@ -28,6 +35,7 @@ from langchain_jevfilter._backend import DecisionModelJudge
 from langchain_jevfilter._common import tenant_in
 from langchain_jevfilter._content import Content
 from langchain_jevfilter._moderation import ContentFlaggedError, stops, verdict_on
+from langchain_jevfilter._pruning import pruned
 
 Part = Literal["input", "tools", "output"]
 
@@ -52,6 +60,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             unless the policy allows it.
         refusal: The reply. With `None`, anything flagged raises `ContentFlaggedError`.
         timeout: Seconds to wait for each request to the judge.
+        prune_over: Cut a tool result of more characters to what bears on the user's last message.
     """
 
     def __init__(
@@ -64,6 +73,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         stop_on: Literal["review", "block"] = "block",
         refusal: str | None = "I can't help with that.",
         timeout: float | None = None,
+        prune_over: int | None = None,
     ) -> None:
         super().__init__()
         if not set(listed(guard, "guard")) <= set(_PARTS):
@@ -81,6 +91,10 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             )
             for part in guard
         }
+        if prune_over is not None and prune_over < 0:
+            raise ConfigError("prune_over: must be a number of characters.")
+        self._relevance = RelevanceFilter(judge, min_keep=1, timeout=timeout)
+        self._prune_over = prune_over
         self._stop_on = stop_on
         self._refusal = refusal
         self._passed: set[bytes] = set()
@@ -128,12 +142,22 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return sync.run(self._screened(handler(self._unstreamed(request))))
+        return sync.run(self._checked_result(request, handler(self._unstreamed(request))))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        return await self._screened(await handler(self._unstreamed(request)))
+        return await self._checked_result(request, await handler(self._unstreamed(request)))
+
+    async def _checked_result(self, request: ToolCallRequest, result: Any) -> Any:
+        """All of a result is screened, and then it is pruned."""
+        result, limit = await self._screened(result), self._prune_over
+        if limit is None or not isinstance(result, ToolMessage) or result.status == "error":
+            return result
+        if len(result.text) <= limit:
+            return result
+        tenant = tenant_in(ensure_config().get("metadata"))
+        return await pruned(self._relevance, result, request.state["messages"], tenant)
 
     async def _flagged(self, part: Part, value: object) -> ModerationVerdict | None:
         if part not in self._moderators:

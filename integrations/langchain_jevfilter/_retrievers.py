@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from langchain_core.callbacks import (
+    AsyncCallbackManager,
     AsyncCallbackManagerForRetrieverRun,
     BaseCallbackManager,
+    CallbackManager,
     CallbackManagerForRetrieverRun,
     Callbacks,
 )
@@ -14,7 +16,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, ensure_config
 from pydantic import Field, model_validator
 
-from jevfilter import FilterResult, PassageVerdict
+from jevfilter import FilterResult
 from jevfilter._util import sync
 from jevfilter.pipeline.components import STRICT, FilterSettings
 from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
@@ -29,9 +31,13 @@ class _DocumentFilter(AcceptsDecisionModel, FilterSettings):
         metadata: Mapping[str, Any],
         k: int | None = None,
         history: Sequence[Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
     ) -> FilterResult:
         turns = metadata.get("history") or () if history is None else history
-        return await self._relevance_filter(k).afilter(
+        relevance = self._relevance_filter(k).with_settings(
+            **(settings or metadata.get("jevfilter") or {})
+        )
+        return await relevance.afilter(
             query,
             [self._passage(document.page_content, document.metadata) for document in documents],
             history=[Content(turn).text for turn in ([turns] if isinstance(turns, str) else turns)],
@@ -40,15 +46,22 @@ class _DocumentFilter(AcceptsDecisionModel, FilterSettings):
 
     def _kept(self, documents: Sequence[Document], result: FilterResult) -> list[Document]:
         self._record(result)
-        return [_marked(documents[index], result.verdicts[index]) for index in result.indices]
+        return [self._marked(documents[index], result, index) for index in result.indices]
+
+    def _marked(self, document: Document, result: FilterResult, index: int) -> Document:
+        metadata = document.metadata | {"jevfilter": self._summary(result, index)}
+        metadata.pop("relevance_score", None)  # An earlier stage's score must not pass for ours.
+        if (confidence := result.verdicts[index].confidence) is not None:
+            metadata["relevance_score"] = confidence
+        return document.model_copy(
+            update={"metadata": metadata, "page_content": result.text_of(index)}
+        )
 
 
-def _marked(document: Document, verdict: PassageVerdict) -> Document:
-    metadata = document.metadata | {"jevfilter": verdict.summary()}
-    metadata.pop("relevance_score", None)  # An earlier stage's score must not pass for ours.
-    if verdict.confidence is not None:
-        metadata["relevance_score"] = verdict.confidence
-    return document.model_copy(update={"metadata": metadata})
+def _event(manager: BaseCallbackManager, result: FilterResult) -> dict[str, Any]:
+    """The arguments of `on_custom_event`."""
+    data = result.counts | {"sufficiency": result.sufficiency}
+    return {"name": "jevfilter", "data": data, "run_id": manager.parent_run_id}
 
 
 class JevFilterRetriever(_DocumentFilter, BaseRetriever):
@@ -57,7 +70,8 @@ class JevFilterRetriever(_DocumentFilter, BaseRetriever):
         retriever = JevFilterRetriever(retriever=store.as_retriever())
 
     It takes the arguments of `jevfilter.RelevanceFilter`, and `pin_key` and `on_result`.
-    `invoke` also takes `k` and `history`, and passes other arguments to the inner retriever.
+    `invoke` also takes `k`, `history`, and a dict of settings as `jevfilter`. It passes other
+    arguments to the inner retriever.
     """
 
     model_config = STRICT
@@ -80,11 +94,16 @@ class JevFilterRetriever(_DocumentFilter, BaseRetriever):
         run_manager: CallbackManagerForRetrieverRun,
         k: int | None = None,
         history: Sequence[Any] | None = None,
+        jevfilter: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> list[Document]:
-        documents = self.retriever.invoke(query, {"callbacks": run_manager.get_child()}, **kwargs)
+        child = run_manager.get_child()
+        documents = self.retriever.invoke(query, {"callbacks": child}, **kwargs)
         limit = self.k if k is None else k
-        result = sync.run(self._judged(documents, query, run_manager.metadata, limit, history))
+        result = sync.run(
+            self._judged(documents, query, run_manager.metadata, limit, history, jevfilter)
+        )
+        child.on_custom_event(**_event(child, result))
         return self._kept(documents, result)
 
     async def _aget_relevant_documents(
@@ -94,12 +113,16 @@ class JevFilterRetriever(_DocumentFilter, BaseRetriever):
         run_manager: AsyncCallbackManagerForRetrieverRun,
         k: int | None = None,
         history: Sequence[Any] | None = None,
+        jevfilter: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> list[Document]:
         child = run_manager.get_child()
         documents = await self.retriever.ainvoke(query, {"callbacks": child}, **kwargs)
         limit = self.k if k is None else k
-        result = await self._judged(documents, query, run_manager.metadata, limit, history)
+        result = await self._judged(
+            documents, query, run_manager.metadata, limit, history, jevfilter
+        )
+        await child.on_custom_event(**_event(child, result))
         return self._kept(documents, result)
 
 
@@ -112,12 +135,16 @@ class JevFilterCompressor(_DocumentFilter, BaseDocumentCompressor):
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
         result = sync.run(self._judged(documents, query, _run_metadata(callbacks)))
+        manager = CallbackManager.configure(callbacks or ensure_config().get("callbacks"))
+        manager.on_custom_event(**_event(manager, result))
         return self._kept(documents, result)
 
     async def acompress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> Sequence[Document]:
         result = await self._judged(documents, query, _run_metadata(callbacks))
+        manager = AsyncCallbackManager.configure(callbacks or ensure_config().get("callbacks"))
+        await manager.on_custom_event(**_event(manager, result))
         return self._kept(documents, result)
 
 

@@ -11,10 +11,11 @@ from llama_index_jevfilter._evaluators import (
     JevFilterFaithfulnessEvaluator,
     JevFilterRelevancyEvaluator,
 )
-from llama_index_jevfilter._postprocessor import JevFilterPostprocessor
+from llama_index_jevfilter._postprocessor import JevFilterEvent, JevFilterPostprocessor
 from llama_index_jevfilter._retriever import JevFilterRetriever
 
 __all__ = [
+    "JevFilterEvent",
     "JevFilterFaithfulnessEvaluator",
     "JevFilterPostprocessor",
     "JevFilterRelevancyEvaluator",

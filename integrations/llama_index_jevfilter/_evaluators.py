@@ -18,6 +18,8 @@ from jevfilter import (
 from jevfilter._util import sync
 from jevfilter.policy import PolicySources
 
+_IRRELEVANT = {"below_threshold", "outranked", "screened"}
+
 
 class _Evaluator(BaseEvaluator):
     def _get_prompts(self) -> PromptDictType:
@@ -50,7 +52,7 @@ class _Evaluator(BaseEvaluator):
             result.invalid_result, result.invalid_reason = True, str(error)
         return result
 
-    evaluate = sync.blocking(aevaluate)
+    evaluate = sync.blocking(aevaluate)  # type: ignore[assignment]
 
 
 class JevFilterRelevancyEvaluator(_Evaluator):
@@ -83,7 +85,7 @@ class JevFilterRelevancyEvaluator(_Evaluator):
                 if verdict.not_judged:
                     raise NotJudgedError(verdict.not_judged)
             scores.append(max(verdict.confidence or 0 for verdict in verdicts))
-            counts[name] = sum(v.reason not in {"below_threshold", "screened"} for v in verdicts)
+            counts[name] = sum(v.reason not in _IRRELEVANT for v in verdicts)
         feedback = f"{counts['contexts']} of {len(contexts)} contexts are relevant."
         if response is not None:
             feedback += f" The response is {'' if counts['response'] else 'not '}relevant."

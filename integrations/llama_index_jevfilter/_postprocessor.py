@@ -3,19 +3,34 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRankStartEvent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from llama_index_instrumentation import get_dispatcher
+from llama_index_instrumentation.base import BaseEvent
 from pydantic import Field
 
-from jevfilter import FilterResult, PassageVerdict
+from jevfilter import FilterResult
 from jevfilter._util import sync
 from jevfilter.pipeline.components import STRICT, FilterSettings
 
 _dispatcher = get_dispatcher(__name__)
 _KEY = "jevfilter"
+
+
+class JevFilterEvent(BaseEvent):
+    """What became of one query's nodes."""
+
+    kept: int
+    dropped: int
+    not_judged: int
+    sufficiency: float | None
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "JevFilterEvent"
 
 
 class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
@@ -81,16 +96,27 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
         self._record(result)
         # The retriever's scores and ours are never mixed, since later stages would compare them.
         is_rescored = not result.shadow and any(verdict.judged for verdict in result.verdicts)
-        kept = [_marked(nodes[i], result.verdicts[i], is_rescored) for i in result.indices]
+        kept = [self._marked(nodes[i], result, i, is_rescored) for i in result.indices]
+        report = result.counts | {"sufficiency": result.sufficiency}
+        with self.callback_manager.event(
+            CBEventType.RERANKING, {EventPayload.NODES: nodes}
+        ) as event:
+            event.on_end({EventPayload.NODES: kept, **report})
+        _dispatcher.event(JevFilterEvent.model_validate(report))
         _dispatcher.event(ReRankEndEvent(nodes=kept))
         return kept
 
-
-def _marked(scored: NodeWithScore, verdict: PassageVerdict, is_rescored: bool) -> NodeWithScore:
-    node = scored.node
-    hidden = {
-        name: list(dict.fromkeys([*getattr(node, name), _KEY]))
-        for name in ("excluded_llm_metadata_keys", "excluded_embed_metadata_keys")
-    }
-    copy = node.model_copy(update={"metadata": node.metadata | {_KEY: verdict.summary()}, **hidden})
-    return NodeWithScore(node=copy, score=verdict.confidence if is_rescored else scored.score)
+    def _marked(
+        self, scored: NodeWithScore, result: FilterResult, index: int, is_rescored: bool
+    ) -> NodeWithScore:
+        node, verdict = scored.node, result.verdicts[index]
+        hidden = {
+            name: list(dict.fromkeys([*getattr(node, name), _KEY]))
+            for name in ("excluded_llm_metadata_keys", "excluded_embed_metadata_keys")
+        }
+        copy = node.model_copy(
+            update={"metadata": node.metadata | {_KEY: self._summary(result, index)}, **hidden}
+        )
+        if verdict.compressed is not None:
+            copy.set_content(result.text_of(index))
+        return NodeWithScore(node=copy, score=verdict.confidence if is_rescored else scored.score)

@@ -16,8 +16,9 @@ class JevFilterRetriever(BaseRetriever):
 
     def __init__(self, retriever: BaseRetriever, **settings: Any) -> None:
         self._retriever = retriever
+        settings.setdefault("callback_manager", retriever.callback_manager)
         self._postprocessor = JevFilterPostprocessor(**settings)
-        super().__init__(settings.get("callback_manager", retriever.callback_manager))
+        super().__init__(settings["callback_manager"])
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         nodes = self._retriever.retrieve(query_bundle)

@@ -14,7 +14,7 @@ _SECONDS = 10
 
 
 def counted(
-    step: Callable[[T], Awaitable[R]], verb: str, total: int
+    step: Callable[[T], Awaitable[R]], verb: str, total: int, noun: str = "rows"
 ) -> Callable[[T], Awaitable[R]]:
     done, reported = 0, time.monotonic()
 
@@ -24,7 +24,7 @@ def counted(
         done += 1
         if time.monotonic() - reported >= _SECONDS:
             reported = time.monotonic()
-            logger.info("%s %s of %s rows.", verb, f"{done:,}", f"{total:,}")
+            logger.info("%s %s of %s %s.", verb, f"{done:,}", f"{total:,}", noun)
         return result
 
     return run

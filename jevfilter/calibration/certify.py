@@ -15,8 +15,15 @@ from jevfilter.calibration.search import Sample
 from jevfilter.calibration.shortfall import explained
 from jevfilter.core.errors import ConfigError, JevFilterError
 from jevfilter.policy import FilterPolicy, ModerationPolicy, Table
-from jevfilter.policy.guarantees import Calibration, Guarantee, Measure, Target, log_odds
-from jevfilter.policy.rules import Rule
+from jevfilter.policy.guarantees import (
+    Calibration,
+    Guarantee,
+    Measure,
+    Target,
+    log_odds,
+    probability_of,
+)
+from jevfilter.policy.rules import FilterRule, Rule
 
 ACTIONS = {"keep": ["keep"], "flag": ["review", "block"], "block": ["block"]}
 
@@ -32,6 +39,8 @@ def targets_for(table: Table, values: Mapping[Measure, float]) -> list[Target]:
     """In moderation, recall is about all that is flagged, and the others about what is blocked."""
     if isinstance(table, FilterPolicy):
         return [Target(measure=m, value=value, action="keep") for m, value in values.items()]
+    if "complete" in values:
+        raise ConfigError("--complete is for rows with a `query`.")
     blocks = any(rule.action == "block" for rule in table.rules.values())
     return [
         Target(measure=m, value=value, action="block" if blocks and m != "recall" else "flag")
@@ -53,6 +62,7 @@ def certify(
     *,
     group: str | None = None,
     strata: str | None = None,
+    labelled_by: str | None = None,
 ) -> Table:
     """`group` and `strata` name the columns that the examples' own came from."""
     columns = scored.columns
@@ -73,7 +83,14 @@ def certify(
 
     if isinstance(table, FilterPolicy):
         level = finder.find(_keep_scores(table, scored), "keep")
-        changed = {table.ranking_rule: calibrated(table.ranking_rule, threshold=level)}
+        name = table.ranking_rule
+        if table.by_set:  # The rule's own threshold then only names the reason.
+            rule = calibrated(
+                name, threshold=_raw_level(table.rules[name], table.rules[name].threshold)
+            )
+            changed = {name: _with_line(rule, probability_of(level))}
+        else:
+            changed = {name: calibrated(name, threshold=level)}
     else:
         flag, block = _moderation_levels(table, scored, finder)
         changed = {
@@ -93,6 +110,7 @@ def certify(
         confidence=None if is_estimate else confidence,
         per=group or ("query" if is_filter else None),
         strata=strata,
+        labelled_by=labelled_by,
         fingerprint=scored.fingerprint,
         settings=final.settings,
         labels=columns.digest,
@@ -103,14 +121,22 @@ def certify(
     return final.model_copy(update={"guarantee": guarantee})
 
 
+def _with_line(rule: FilterRule, threshold: float) -> FilterRule:
+    by_set = rule.by_set and rule.by_set.model_copy(update={"threshold": threshold})
+    return rule.model_copy(update={"by_set": by_set})
+
+
 def _keep_scores(table: FilterPolicy, scored: Scored) -> Floats:
     """The highest threshold at which each passage is kept, with every other rule and limit applied.
 
-    Passages are admitted in order of relevance, so a threshold only cuts short what is kept at 0.
+    Passages are admitted best first, so a threshold only cuts short what is kept at 0.
     """
     name = table.ranking_rule
     lenient = table.rules[name].model_copy(update={"threshold": 0.0, "calibration": None})
-    actions, raw = scored.replay(table.model_copy(update={"rules": {**table.rules, name: lenient}}))
+    rules = {**table.rules, name: _with_line(lenient, 0)}
+    actions, raw = scored.replay(table.model_copy(update={"rules": rules}))
+    if table.by_set:
+        raw = np.array([standing.score if standing else 0 for standing in scored.standings])
     scores = np.where(np.equal(actions, "keep"), fitting.all_log_odds(raw), -math.inf)
     for batch in scored.batches if table.min_keep else ():
         kept = sorted((n for n in batch if actions[n] == "keep"), key=lambda n: -raw[n])
@@ -176,7 +202,7 @@ class _Finder:
         for target in self._targets:
             tested = self._expected[target.action]
             acted = np.isin(actions, ACTIONS[target.action])
-            may_add = target.measure == "recall"
+            may_add = target.is_about_misses
             if (tested & ~acted).any() or (not may_add and (acted & ~tested).any()):
                 raise ShortfallError(
                     "the scores at the threshold are too close together for a policy to tell "

@@ -11,7 +11,7 @@ from jevfilter.calibration.examples import Example
 from jevfilter.calibration.metrics import Figure, Outcomes, figure
 from jevfilter.calibration.scoring import Scored
 from jevfilter.calibration.search import CONTESTED
-from jevfilter.pipeline.filter import estimate_tokens
+from jevfilter.pipeline.passages import estimate_tokens
 from jevfilter.policy import FilterPolicy, Table
 
 logger = logging.getLogger("jevfilter")

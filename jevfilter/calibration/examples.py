@@ -10,7 +10,7 @@ import numpy as np
 from jevfilter.calibration.bounds import Floats, Ints
 from jevfilter.calibration.search import CONTESTED
 from jevfilter.core.errors import ConfigError
-from jevfilter.pipeline.prepare import Subject, context_of, with_history
+from jevfilter.pipeline.prepare import Subject, context_of
 from jevfilter.policy.guarantees import digest
 from jevfilter.text.strings import canonical
 
@@ -46,8 +46,9 @@ class Example:
 
     @property
     def subject(self) -> Subject:
-        query = with_history(self.query or "", self.history)
-        return Subject(self.text, query, context_of(self.metadata), self.sources or ())
+        return Subject(
+            self.text, self.query or "", self.history, context_of(self.metadata), self.sources or ()
+        )
 
     @property
     def unit(self) -> Hashable:

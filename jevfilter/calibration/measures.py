@@ -17,6 +17,7 @@ _COSTS = {
 FILTER = {
     **_SHARED,
     "recall_per_query": "Recall, averaged over queries. A guarantee is about this.",
+    "complete": "The share of queries that kept all their relevant passages.",
     "ndcg": "nDCG at 10, over the queries that have a relevant passage.",
     "tokens_saved": "The share of the passages' tokens that were dropped.",
     **_COSTS,

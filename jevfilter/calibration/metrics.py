@@ -58,6 +58,7 @@ class Outcomes:
         if (tokens := self.tokens) is not None:
             firsts, recalls, gains = self._by_query
             found["recall_per_query"] = lambda w: _ratio(w[firsts] @ recalls, w[firsts].sum())
+            found["complete"] = lambda w: _ratio(w[firsts] @ (recalls == 1), w[firsts].sum())
             found["ndcg"] = lambda w: _ratio(w[firsts] @ gains, w[firsts].sum())
             found["tokens_saved"] = lambda w: _ratio(w @ (tokens * ~acted), w @ tokens)
         return found

@@ -1,8 +1,9 @@
 """Gets each rule's raw confidence for labelled rows, and replays a policy on those."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,15 +14,19 @@ from jevfilter.calibration.bounds import Floats
 from jevfilter.calibration.examples import Columns, Example, lines_of, without
 from jevfilter.core.answers import UNKNOWN, Evidence, Outcome
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
+from jevfilter.core.questions import SearchRole
 from jevfilter.pipeline.decide import result_for, strictest_action
-from jevfilter.pipeline.filter import estimate_tokens
-from jevfilter.pipeline.prepare import Subject
+from jevfilter.pipeline.passages import estimate_tokens
+from jevfilter.pipeline.retrieved import assess
 from jevfilter.pipeline.score import Judges, Scorer
 from jevfilter.pipeline.selection import Candidate, select
+from jevfilter.pipeline.standing import Standing
 from jevfilter.policy import FilterPolicy, ModerationPolicy, Table
-from jevfilter.policy.tables import joined
+from jevfilter.policy.tables import is_multilingual, joined
 
 logger = logging.getLogger("jevfilter")
+
+_FOREIGN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Scored:
 
     fingerprint: str
     not_judged: int = 0
+    standings: Sequence[Standing | None] = ()
+    """For each passage, where the table decides by the set."""
 
     @cached_property
     def columns(self) -> Columns:
@@ -65,7 +72,14 @@ class Scored:
             actions, names = ["drop"] * len(results), [table.ranking_rule]
             for batch in self.batches:
                 candidates = [
-                    Candidate(results[n], "", tokens=estimate_tokens(self.examples[n].text))
+                    Candidate(
+                        results[n],
+                        "",
+                        False,
+                        estimate_tokens(text := self.examples[n].text),
+                        text,
+                        self.standings[n] if self.standings else None,
+                    )
                     for n in batch
                 ]
                 for kept in select(table, candidates)[1]:
@@ -74,59 +88,75 @@ class Scored:
         return actions, np.array(confidences)
 
 
+Found = tuple[dict[str, Evidence], Standing | None]
+
+
 async def score(judges: Judges, table: Table, examples: Sequence[Example]) -> Scored:
     """Leave out the rows that a judge cannot read. An outage is raised."""
-    found, fingerprint = await evidence_for(
-        judges, table, [e.subject for e in examples], [e.line for e in examples]
-    )
-    failures = {
-        e: o
-        for e, own in zip(examples, found, strict=True)
-        for o in _outcomes(own).values()
-        if not o.judged
-    }
+    found = await evidence_for(judges, table, examples)
+    foreign = [
+        e for e in examples if any(is_multilingual(o.fingerprint) for o in found[e][0].values())
+    ]
+    if _FOREIGN_SHARE * len(examples) <= len(foreign) < len(examples):
+        logger.info(
+            "These rows are in several languages, so the multilingual model reads them all."
+        )
+        found = await evidence_for(judges, table, examples, "multilingual")
+    elif len(foreign) < len(examples):
+        examples = without(examples, foreign, "are not in English, unlike the rest")
+    failures = {e: o for e in examples for o in _outcomes(found[e][0]).values() if not o.judged}
     for example, failure in list(failures.items())[:1]:
         logger.warning("Not judged: %s: %s.", lines_of([example]), failure.message)
     kept = without(examples, list(failures), "were not judged")
     if failures and not kept:
         raise not_judged("error", "no row is left that the judge could read")
-    raw = {
-        example: {
-            n: o.probability(*table.rules[n].when) for n, o in _outcomes(own).items() if o.judged
-        }
-        for example, own in zip(examples, found, strict=True)
-    }
-    return Scored(kept, [raw[example] for example in kept], fingerprint, len(failures))
+    evidence = [found[example][0] for example in kept]
+    raw = [
+        {n: o.probability(*table.rules[n].when) for n, o in _outcomes(own).items() if o.judged}
+        for own in evidence
+    ]
+    return Scored(kept, raw, fingerprint_of(evidence), len(failures), [found[e][1] for e in kept])
 
 
 async def evidence_for(
-    judges: Judges, table: Table, subjects: Sequence[Subject], lines: Sequence[int] = ()
-) -> tuple[list[dict[str, Evidence]], str]:
-    """Score a data set, and give its one fingerprint. An outage is raised."""
+    judges: Judges, table: Table, examples: Sequence[Example], role: SearchRole | None = None
+) -> dict[Example, Found]:
+    """Score a data set as the filter or the moderator would. An outage is raised."""
     for judge in judges.values():
         if problem := (await judge.adescribe()).problem:
             raise NotJudgedError(problem)
-    scorer, fingerprints = Scorer(table, judges, lane="bulk"), set()
+    scorer, found = Scorer(table, judges, lane="bulk"), dict[Example, Found]()
+    batches: dict[Hashable, list[Example]] = {}
+    for example in examples:
+        batches.setdefault(example.batch, []).append(example)
 
-    async def one(index: int) -> dict[str, Evidence]:
-        (evidence,) = await scorer.score([subjects[index]])
-        failures = [o for o in _outcomes(evidence).values() if not o.judged]
-        for failure in failures:
-            if failure.retryable:
-                place = f"line {lines[index]}: " if lines else ""
-                raise not_judged(
-                    failure.cause, f"{place}{failure.message}. Run again: the scores are kept"
-                )
-        if not failures:
-            fingerprints.add(joined([own.fingerprint for own in evidence.values()]))
-        return evidence
+    async def one(batch: list[Example]) -> None:
+        subjects = [replace(example.subject, role=role) for example in batch]
+        if isinstance(table, FilterPolicy):
+            evidence, standings = await assess(scorer, table, subjects)
+        else:
+            evidence, standings = await scorer.score(subjects), [None] * len(batch)
+        for example, own, standing in zip(batch, evidence, standings, strict=True):
+            found[example] = own, standing
+            for outcome in _outcomes(own).values():
+                if not outcome.judged and outcome.retryable:
+                    place = f"line {example.line}: " if example.line else ""
+                    raise not_judged(
+                        outcome.cause, f"{place}{outcome.message}. Run again: the scores are kept"
+                    )
 
-    found = await in_order(
-        counted(one, "Judged", len(subjects)), range(len(subjects)), await scorer.capacity()
-    )
+    # A query's passages are asked together, so fewer queries are under way than rows would be.
+    at_once = math.ceil(await scorer.capacity() * len(batches) / max(len(examples), 1))
+    noun = "queries" if isinstance(table, FilterPolicy) else "rows"
+    await in_order(counted(one, "Judged", len(batches), noun), batches.values(), max(at_once, 2))
+    return found
+
+
+def fingerprint_of(evidence: Sequence[Mapping[str, Evidence]]) -> str:
+    fingerprints = {joined([one.fingerprint for one in own.values()]) for own in evidence}
     if len(fingerprints) > 1:
         raise ConfigError("the judge's model changed during the run. Run again.")
-    return found, min(fingerprints, default=UNKNOWN)
+    return min(fingerprints, default=UNKNOWN)
 
 
 def _outcomes(evidence: Mapping[str, Evidence]) -> dict[str, Outcome]:

@@ -66,7 +66,8 @@ class Sample:
 
     def p_values(self, target: Target, rows: Flags | None = None) -> Floats:
         """With strata, the largest of theirs: a step passes only if it does in all."""
-        test = bounds.binomial if self.is_by_row else bounds.hoeffding_bentkus
+        is_binary = self.is_by_row or target.measure == "complete"
+        test = bounds.binomial if is_binary else bounds.hoeffding_bentkus
         rows = np.ones(len(self.scores), bool) if rows is None else rows
         parts = [rows]
         if self.strata is not None:
@@ -78,9 +79,11 @@ class Sample:
 def _state(measure: Measure, acted: Floats, totals: Floats) -> Floats:
     """A case's error rate, and whether it has one, given how many of each label were acted on."""
     (good, bad, contested), (all_good, all_bad, all_contested) = acted, totals
-    if measure == "recall":
+    if measure in {"recall", "complete"}:
         missed = all_contested - contested
         errors, size = all_good - good + missed, all_good + missed
+        if measure == "complete":
+            return np.stack([errors > 0, size > 0]).astype(np.float64)
     else:
         errors = bad + contested
         size = errors + good if measure == "precision" else all_bad + contested
@@ -99,7 +102,7 @@ def passing(sample: Sample, target: Target, risk: float | None) -> Flags:
     if target.measure == "precision":
         return _passing_precision(sample, target, risk)
     passes = sample.p_values(target) <= risk
-    if target.measure == "recall":
+    if target.is_about_misses:
         return np.logical_and.accumulate(passes)
     return np.logical_and.accumulate(passes[::-1])[::-1]
 
@@ -128,7 +131,7 @@ def threshold(sample: Sample, targets: Sequence[Target], risk: float | None) -> 
     steps = np.flatnonzero(np.all([passing(sample, target, risk) for target in targets], axis=0))
     if not len(steps) or not len(sample.edges):
         return None
-    wants_highest = any(target.measure == "recall" for target in targets)
+    wants_highest = any(target.is_about_misses for target in targets)
     step = steps[-1] if wants_highest else steps[0]
     if step == len(sample.edges) and not (sample.scores == math.inf).any():
         return None  # It would act on nothing.

@@ -26,7 +26,7 @@ def explained(
         if have >= needed:
             lines.append("With the errors here, it takes more of them or a better judge.")
     errors, cases = sample.curve(target.measure)
-    if target.measure == "recall" and errors[0] > 1e-9:
+    if target.is_about_misses and errors[0] > 1e-9:
         lines.append(
             f"Even at a threshold of 0, {errors[0] / cases[0]:.1%} are lost to top_k, the "
             "token budget or other rules."

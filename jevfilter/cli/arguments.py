@@ -53,8 +53,18 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command("filter", "keep or drop each row's `document` for its `query`", "document")
     flags.add_policy(sub, "relevance")
-    sub.add_argument("--threshold", type=float, metavar="P", help="keep from this relevance up")
+    sub.add_argument(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="keep from this relevance up (default: decide by each query's set)",
+    )
     flags.add_filtering(sub, "limits, for each run of adjacent rows with the same query")
+    for flag, meaning in (
+        ("--compress", "cut each kept document to the sentences that help"),
+        ("--sufficiency", "say how likely each query's kept documents are to answer it"),
+    ):
+        sub.add_argument(flag, action="store_true", default=None, help=meaning)
     sub.set_defaults(job=_filter_job)
 
     sub = command("moderate", "allow, review or block each row's `text`", "text")
@@ -136,6 +146,9 @@ def _filter_job(args: argparse.Namespace) -> Job:
         screen_injection=args.screen_injection,
         metadata_keys=shown,
         timeout=args.timeout,
+        compress=args.compress,
+        sufficiency=args.sufficiency,
+        dedupe=args.dedupe,
     )
     return FilterJob(relevance, args.text_column, shown)
 

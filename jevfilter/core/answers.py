@@ -134,6 +134,8 @@ class Evidence:
     outcome: Outcome
     fingerprint: str
     """Identifies all that produced it: the model, and the steps before it."""
+    parts: Sequence[Outcome] = ()
+    """Where a query held several searches, the outcome of each."""
 
     @property
     def spans(self) -> tuple[Span, ...]:

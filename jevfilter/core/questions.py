@@ -8,6 +8,7 @@ from pydantic import Field
 from jevfilter._util.model import Model
 
 Combine = Literal["any", "max", "mean"]
+SearchRole = Literal["search", "multilingual", "similarity"]
 Lane = Literal["interactive", "bulk"]
 
 
@@ -65,6 +66,8 @@ class YesNo(_Question):
 
     search_query: str | None = Field(default=None, repr=False)
     """Set when the question asks only for relevance to this query. Rerankers read this."""
+    role: SearchRole | None = Field(default=None, exclude_if=lambda role: role is None)
+    """Asks for one of the `roles` that the judge lists in its description."""
 
     @property
     def labels(self) -> tuple[str, ...]:

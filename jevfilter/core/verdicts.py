@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import computed_field, model_validator
+from pydantic import Field, computed_field, model_validator
 
 from jevfilter._util.model import Model, Probability
 from jevfilter.core.answers import NotJudged, Span
@@ -110,14 +110,24 @@ class ModerationVerdict(_Verdict):
 
 Reason = Literal[
     "relevant",
+    "standing",
+    "linked",
+    "similar",
+    "overview",
     "pinned",
     "min_keep",
     "not_judged",
     "below_threshold",
+    "outranked",
+    "duplicate",
     "screened",
     "top_k",
     "token_budget",
 ]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class PassageVerdict(_Verdict):
@@ -132,3 +142,9 @@ class PassageVerdict(_Verdict):
 
     index: int
     """The passage's place in the input."""
+    standing: Probability | None = Field(default=None, exclude_if=_is_none)
+    """Its score within the retrieved set, where that decided. By default it is kept from 0.5."""
+    compressed: str | None = Field(default=None, exclude_if=_is_none, repr=False)
+    """With `compress`, the text that is left of a kept passage."""
+    spans: tuple[Span, ...] | None = Field(default=None, exclude_if=_is_none)
+    """Where in the original that text is."""

@@ -10,7 +10,7 @@ from jevfilter.judges.base import Judge
 
 FORMS = (
     "local[:MODEL], classifier:MODEL, redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL, jev[:URL], "
-    "student:PATH, cascade:PATH, probe:PATH or familiar:PATH"
+    "openai:URL, student:PATH, cascade:PATH, probe:PATH or familiar:PATH"
 )
 
 KINDS = {
@@ -19,6 +19,7 @@ KINDS = {
     "vllm": "canvas.judges:VllmJudge",
     "torch": "canvas.judges:TorchJudge",
     "jev": "jev:JevJudge",
+    "openai": "openai:OpenAIJudge",
     "student": "fitted.judges:StudentJudge",
     "cascade": "fitted.judges:CascadeJudge",
     "probe": "fitted.judges:ProbeJudge",

@@ -4,9 +4,9 @@ import re
 from typing import Literal
 
 from jevfilter.core.answers import JudgeInfo
-from jevfilter.core.questions import Choice, Question, YesNo
+from jevfilter.core.questions import Choice, Question, SearchRole, YesNo
 
-Role = Literal["relevance", "statements", "topics", "questions"]
+Role = Literal["relevance", "statements", "topics", "questions"] | SearchRole
 
 _TOPIC = r"(topic|subject|theme|domain|category|area|department|intent)"
 _KIND = r"(text|message|request|query|question|utterance|article|passage|document|ticket|post)"
@@ -30,7 +30,7 @@ _NEGATION = re.compile(
 def role_of(question: Question) -> Role:
     """Send a question to a specialised model only where that model reads all of its meaning."""
     if isinstance(question, YesNo) and question.search_query is not None:
-        return "relevance"
+        return question.role or "relevance"
     if isinstance(question, YesNo) and question.statements:
         return "statements"
     return "topics" if _mentions_topic(question) and not is_negated_topic(question) else "questions"

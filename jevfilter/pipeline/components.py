@@ -16,7 +16,8 @@ from pydantic import (
 
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.pipeline.filter import FilterResult, Passage, RelevanceFilter
+from jevfilter.pipeline.filter import RelevanceFilter
+from jevfilter.pipeline.passages import FilterResult, Passage
 from jevfilter.policy import Policy, PolicySources
 from jevfilter.policy.rules import Threshold
 
@@ -59,6 +60,9 @@ class FilterSettings(BaseModel):
     count_tokens: Callable[[str], int] | None = Field(default=None, exclude=True, repr=False)
     timeout: float | None = None
 
+    compress: bool | None = None
+    sufficiency: bool | None = None
+    dedupe: bool | None = None
     pin_key: str | None = None
     """A document is pinned when its metadata has `True` under this key."""
 
@@ -72,6 +76,11 @@ class FilterSettings(BaseModel):
         self._relevance_filter()
         return self
 
+    def with_settings(self, **settings: Any) -> Self:
+        """A copy with other values for the arguments that override the policy, as for one call."""
+        self._relevance_filter().with_settings(**settings)
+        return self.model_copy(update=settings)
+
     def _relevance_filter(self, top_k: int | None = None) -> RelevanceFilter:
         own = {"pin_key", "on_result"}
         arguments = {n: getattr(self, n) for n in FilterSettings.model_fields if n not in own}
@@ -82,6 +91,15 @@ class FilterSettings(BaseModel):
     def _passage(self, text: str, metadata: Mapping[str, Any]) -> Passage:
         pinned = self.pin_key is not None and metadata.get(self.pin_key) is True
         return Passage(text=text, metadata={str(k): v for k, v in metadata.items()}, pinned=pinned)
+
+    def _summary(self, result: FilterResult, index: int) -> dict[str, Any]:
+        """What goes into a document's metadata. Its text is in the document already."""
+        summary = result.verdicts[index].summary()
+        if not result.shadow:
+            summary.pop("compressed", None)
+        return (
+            summary if result.sufficiency is None else summary | {"sufficiency": result.sufficiency}
+        )
 
     def _record(self, result: FilterResult) -> None:
         if self.on_result:

@@ -1,82 +1,39 @@
 """Prunes the passages that do not help with a query."""
 
-import math
-from collections import Counter
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
-
-from pydantic import Field
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 from jevfilter._util import sync
-from jevfilter._util.model import Model, per_model
+from jevfilter._util.problems import suggestion
 from jevfilter.core.answers import Evidence, NotJudged
 from jevfilter.core.arguments import checked_timeout, listed
-from jevfilter.core.errors import NotJudgedError, not_judged
+from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
 from jevfilter.core.questions import Lane
 from jevfilter.core.verdicts import PassageVerdict
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
+from jevfilter.pipeline import counters
+from jevfilter.pipeline.compression import Compressed, compress, whole
 from jevfilter.pipeline.decide import results_of
+from jevfilter.pipeline.passages import FilterResult, Passage, estimate_tokens
 from jevfilter.pipeline.prepare import Subject, context_of, with_history
+from jevfilter.pipeline.retrieved import assess, on_one_scale
 from jevfilter.pipeline.score import Scorer, judges_for
-from jevfilter.pipeline.selection import Candidate, decide_passages
+from jevfilter.pipeline.selection import Candidate, decide_passages, merit, select
+from jevfilter.pipeline.standing import Standing
+from jevfilter.pipeline.sufficiency import sufficiency
 from jevfilter.policy import FilterPolicy, Policy, PolicySources
 from jevfilter.policy.combining import adjusted
+from jevfilter.policy.tables import is_multilingual
+from jevfilter.text.queries import overview_topic
 
-_REPLACED = NotJudged(cause="unavailable", message="the model was replaced midway")
-
-
-class Passage(Model):
-    """A retrieved text. A plain string will do wherever the defaults suit."""
-
-    text: str = Field(repr=False)
-
-    metadata: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """The judge sees the keys that `metadata_keys` names."""
-
-    pinned: bool = False
-    """Keep it, however irrelevant. Only a screen can drop it."""
-
-
-class FilterResult(Model):
-    """The passages that stay, and the record of what happened to each."""
-
-    passages: tuple[Passage, ...]
-    """Every input passage."""
-
-    verdicts: tuple[PassageVerdict, ...]
-    """One for each passage, in the same order."""
-
-    indices: tuple[int, ...]
-    """The passages to pass on, in the order asked for. In shadow mode, all of them."""
-
-    shadow: bool = False
-
-    query: str = Field(default="", repr=False)
-    """As the judge saw it, with any history before it."""
-
-    @property
-    def kept(self) -> list[Passage]:
-        """The passages at `indices`."""
-        return [self.passages[index] for index in self.indices]
-
-    @property
-    def dropped(self) -> list[PassageVerdict]:
-        """The verdicts on what was dropped, or in shadow mode would have been."""
-        return [verdict for verdict in self.verdicts if verdict.action == "drop"]
-
-    def rows(self, *metadata_keys: str) -> list[dict[str, Any]]:
-        """A row for each passage, as `jevfilter filter` writes them and `sample` reads them."""
-        return [
-            {key: passage.metadata.get(key) for key in metadata_keys}
-            | {"query": self.query, "document": passage.text, "jevfilter": verdict.summary()}
-            for passage, verdict in zip(self.passages, self.verdicts, strict=True)
-        ]
-
-
-def estimate_tokens(text: str) -> int:
-    """Estimate without a tokenizer: one token for every four bytes of UTF-8."""
-    return math.ceil(len(text.encode(errors="replace")) / 4)
+SETTINGS = (
+    "threshold",
+    "screen_injection",
+    *(n for n in FilterPolicy.model_fields if n not in {"rules", "guarantee"}),
+)
 
 
 class RelevanceFilter:
@@ -87,7 +44,7 @@ class RelevanceFilter:
     Args:
         judge: A judge or its name. By default `$JEVFILTER_JUDGE`, or else `local`.
         policy: A policy, a built-in policy's name, the path of a policy file, or a list of those.
-        threshold: Keep a passage whose relevance is at least this.
+        threshold: Keep a passage whose relevance is at least this. Without one, the set decides.
         top_k: Keep at most this many.
         min_keep: Keep the best this many, even below the threshold.
         token_budget: Keep at most this many tokens, the most relevant passages first.
@@ -97,6 +54,9 @@ class RelevanceFilter:
         metadata_keys: The metadata to show the judge with each passage, such as `["title"]`.
         count_tokens: Counts a passage's tokens for the budget. By default, bytes divided by 4.
         timeout: Seconds to wait for each passage.
+        compress: Cut each kept passage to the sentences that help.
+        sufficiency: Also say how likely the kept passages are to answer the query.
+        dedupe: Drop near-duplicates of a better passage.
     """
 
     def __init__(
@@ -114,6 +74,9 @@ class RelevanceFilter:
         metadata_keys: Sequence[str] = (),
         count_tokens: Callable[[str], int] | None = None,
         timeout: float | None = None,
+        compress: bool | None = None,
+        sufficiency: bool | None = None,
+        dedupe: bool | None = None,
     ) -> None:
         self.policy = adjusted(
             Policy.load(policy),
@@ -124,12 +87,25 @@ class RelevanceFilter:
             token_budget=token_budget,
             order=order,
             shadow=shadow,
+            compress=compress,
+            sufficiency=sufficiency,
+            dedupe=dedupe,
         )
         self.judge = resolve_judge(judge)
         self._metadata_keys = listed(metadata_keys, "metadata_keys")
         self._count_tokens = count_tokens or estimate_tokens
         self._timeout = checked_timeout(timeout)
         self._scorer(self.policy.for_filter())  # A mistake in a rule's judge shows now.
+
+    def with_settings(self, **settings: Any) -> Self:
+        """A copy with other values for the arguments that override the policy, as for one call."""
+        if unknown := settings.keys() - set(SETTINGS):
+            raise ConfigError(
+                f"{min(unknown)!r} is no setting. {suggestion(min(unknown), SETTINGS)}"
+            )
+        changed, screen = copy.copy(self), settings.pop("screen_injection", False)
+        changed.policy = adjusted(self.policy, settings.pop("threshold", None), screen, **settings)
+        return changed
 
     async def afilter(
         self,
@@ -149,28 +125,55 @@ class RelevanceFilter:
             item if isinstance(item, Passage) else Passage(text=item)
             for item in listed(passages, "passages")
         ]
-        if not items:
-            return FilterResult(passages=(), verdicts=(), indices=(), shadow=policy.shadow)
-        query = with_history(query, listed(history, "history"))
+        turns, scorer = tuple(listed(history, "history")), self._scorer(policy, tenant, lane)
         subjects = [
-            Subject(p.text, query, context_of({k: p.metadata.get(k) for k in self._metadata_keys}))
+            Subject(
+                p.text,
+                query,
+                turns,
+                context_of({k: p.metadata.get(k) for k in self._metadata_keys}),
+            )
             for p in items
         ]
-        # Longest first, so that no long passage is left running alone at the end.
-        order = sorted(range(len(items)), key=lambda index: -len(items[index].text))
-        scored = await _on_one_scale(
-            self._scorer(policy, tenant, lane), [subjects[n] for n in order]
-        )
-        found = dict(zip(order, scored, strict=True))
-        candidates = [self._candidate(item, found[n]) for n, item in enumerate(items)]
+        evidence, standings = await assess(scorer, policy, subjects) if items else ([], [])
+        candidates = list(map(self._candidate, items, evidence, standings))
+        if any(is_multilingual(c.fingerprint) for c in candidates):
+            subjects = [replace(subject, role="multilingual") for subject in subjects]
+        cuts = await self._compressed(scorer, subjects, candidates) if policy.compress else {}
+        if policy.token_budget is not None:
+            texts = (cuts[n].text if n in cuts else item.text for n, item in enumerate(items))
+            candidates = [
+                replace(c, tokens=self._count_tokens(t))
+                for c, t in zip(candidates, texts, strict=True)
+            ]
         verdicts, kept = decide_passages(self.policy, candidates, self._doubt())
-        return FilterResult(
+        for index in kept if policy.compress else ():
+            text, spans = cuts.get(index) or whole(items[index].text)
+            verdicts[index] = verdicts[index].model_copy(
+                update={"compressed": text, "spans": spans}
+            )
+        enough: float | NotJudged | None = None
+        if policy.sufficiency:
+            ranked = sorted(kept, key=lambda index: merit(policy, candidates[index]))
+            enough = await self._sufficiency(scorer, subjects, cuts, verdicts, ranked)
+        result = FilterResult(
             passages=tuple(items),
             verdicts=tuple(verdicts),
             indices=tuple(range(len(items)) if policy.shadow else kept),
             shadow=policy.shadow,
-            query=query,
+            query=with_history(query, turns),
+            asked=query,
+            history=turns,
+            sufficiency=None if isinstance(enough, NotJudged) else enough,
         )
+        failures = [*(verdict.not_judged for verdict in verdicts), enough]
+        if items:
+            counters.record(
+                self.judge.name,
+                result.counts,
+                next((f for f in failures if isinstance(f, NotJudged)), None),
+            )
+        return result
 
     def filter(
         self,
@@ -189,9 +192,9 @@ class RelevanceFilter:
         """Each text's relevance and no more, all on one scale. What is not judged is raised."""
         if not query.strip():
             raise not_judged("bad_input", "the query is empty")
-        table = _ranking_only(self.policy.for_filter())
+        table = self.policy.for_filter().ranking_only
         name, subjects = table.ranking_rule, [Subject(text, query) for text in texts]
-        found = [one[name] for one in await _on_one_scale(self._scorer(table, tenant), subjects)]
+        found = [one[name] for one in await on_one_scale(self._scorer(table, tenant), subjects)]
         scores, when = [], table.rules[name].when
         for outcome in (own.outcome for own in found):
             if not outcome.judged:
@@ -210,47 +213,56 @@ class RelevanceFilter:
     ) -> Scorer:
         return Scorer(table, judges_for(table, self.judge), tenant, lane, self._timeout)
 
-    def _candidate(self, passage: Passage, evidence: Mapping[str, Evidence]) -> Candidate:
+    def _candidate(
+        self, passage: Passage, evidence: Mapping[str, Evidence], standing: Standing | None = None
+    ) -> Candidate:
+        results, _, fingerprint = results_of(self.policy.for_filter(), evidence)
+        return Candidate(results, fingerprint, passage.pinned, text=passage.text, standing=standing)
+
+    async def _compressed(
+        self, scorer: Scorer, subjects: Sequence[Subject], candidates: Sequence[Candidate]
+    ) -> dict[int, Compressed]:
+        """Cut all that could be kept, but for what is pinned, not judged, or to be summarised."""
         table = self.policy.for_filter()
-        results, _, fingerprint = results_of(table, evidence)
-        tokens = 0 if table.token_budget is None else self._count_tokens(passage.text)
-        return Candidate(results, fingerprint, passage.pinned, tokens, len(passage.text))
+        limits = {} if table.token_budget is None else {"token_budget": None, "top_k": None}
+        _, kept = select(table.model_copy(update=limits), candidates)
+        if not kept or overview_topic(subjects[0].query) is not None:
+            return {}
+        free = (n for n in kept if candidates[n].judged and not candidates[n].pinned)
+        ranked = sorted(free, key=lambda index: merit(table, candidates[index]))
+        return dict(
+            zip(ranked, await compress(scorer, table, [subjects[n] for n in ranked]), strict=True)
+        )
+
+    async def _sufficiency(
+        self,
+        scorer: Scorer,
+        subjects: Sequence[Subject],
+        cuts: Mapping[int, Compressed],
+        verdicts: Sequence[PassageVerdict],
+        kept: Sequence[int],
+    ) -> float | NotJudged:
+        if not kept:
+            return next(filter(None, (verdict.not_judged for verdict in verdicts)), 0.0)
+        if not subjects[0].query.strip():
+            return NotJudged(cause="bad_input", message="the query is empty")
+        if (
+            subjects[0].role == "multilingual"
+        ):  # The default model for questions reads only English.
+            return verdicts[kept[0]].not_judged or max(verdicts[n].confidence or 0 for n in kept)
+        shown = [
+            replace(subjects[n], text=cuts[n].text) if n in cuts else subjects[n] for n in kept
+        ]
+        table = self.policy.for_filter()
+        return await sufficiency(scorer, table.rules[table.ranking_rule].judge, shown)
 
     def _doubt(self) -> str | None:
         """How this filter differs from the one that its policy was calibrated with."""
         policy = self.policy.for_filter()
         if policy.guarantee and tuple(self._metadata_keys) != policy.guarantee.metadata:
             return "the judge is shown other metadata than it was"
-        if policy.token_budget is not None and self._count_tokens is not estimate_tokens:
+        if policy.token_budget is not None and (
+            policy.compress or self._count_tokens is not estimate_tokens
+        ):
             return "the budget's tokens are counted in another way"
         return None
-
-
-@per_model
-def _ranking_only(table: FilterPolicy) -> FilterPolicy:
-    name, guarantee = table.ranking_rule, table.guarantee
-    if guarantee:
-        guarantee = guarantee.model_copy(
-            update={"fingerprint": table.by_rule(guarantee.fingerprint)[name]}
-        )
-    return table.model_copy(update={"rules": {name: table.rules[name]}, "guarantee": guarantee})
-
-
-async def _on_one_scale(scorer: Scorer, subjects: Sequence[Subject]) -> list[dict[str, Evidence]]:
-    """Score a query's passages. Two models' numbers are never left to be ranked together.
-
-    If a model is replaced midway, all are scored again. If that happens twice, the passages that
-    another model scored than most are not judged.
-    """
-    for _ in range(2):
-        found, is_mixed = await scorer.score(subjects), False
-        for name in scorer.table.rules:
-            if len({own[name].fingerprint for own in found}) > 1:
-                judged = [own for own in found if own[name].outcome.judged]
-                counts = Counter(own[name].fingerprint for own in judged)
-                for own in judged:
-                    if own[name].fingerprint != (usual := max(counts, key=counts.__getitem__)):
-                        own[name], is_mixed = Evidence(_REPLACED, usual), True
-        if not is_mixed:
-            break
-    return found

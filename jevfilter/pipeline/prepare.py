@@ -10,13 +10,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from jevfilter.core.answers import NotJudged, Span
-from jevfilter.core.questions import Question
+from jevfilter.core.questions import Question, SearchRole
 from jevfilter.judges.roles import is_negated_topic
 from jevfilter.policy.rules import FilterRule, ModerationRule
+from jevfilter.policy.tables import is_multilingual
 from jevfilter.text.disguises import Plain, undisguised
+from jevfilter.text.queries import searches
 from jevfilter.text.sentences import claims
+from jevfilter.text.words import is_foreign
 
-VERSIONS = {"context": (1,), "disguises": (1,), "claims": (1,), "negation": (1, 2)}
+VERSIONS = {"context": (1,), "disguises": (1,), "claims": (1,), "negation": (1, 2), "search": (1,)}
 """Those that can be run, the latest last."""
 
 HISTORY_CHARACTERS = 400
@@ -32,8 +35,11 @@ class Subject:
 
     text: str
     query: str = ""
+    history: Sequence[str] = ()
     context: str = ""
     sources: Sequence[str] = ()
+    role: SearchRole | None = None
+    """Which model a `search` rule asks for, of a judge that has it."""
 
 
 class Steps:
@@ -44,6 +50,10 @@ class Steps:
         names = ["context"]
         if isinstance(rule, ModerationRule):
             names.append("claims" if rule.about == "sources" else "disguises")
+        elif rule.search:
+            names.append("search")
+        self.is_multilingual = is_multilingual(self._bound_to)
+        """It was calibrated on other languages than English, so that model reads all its texts."""
         self.sample = rule.to_question("example")
         if is_negated_topic(self.sample):
             names.append("negation")
@@ -59,6 +69,22 @@ class Steps:
         if self.versions.get("negation") == 1 and self._bound_to.startswith("local-"):
             return question.model_copy(update={"text": "Topic?"})  # The topic model answered then.
         return question
+
+    def questions(self, subject: Subject, role: SearchRole | None) -> list[Question]:
+        """One for each search in the query, those that it asks first. The best answer counts."""
+        if "search" not in self.versions:
+            query = with_history(subject.query, subject.history)
+            return [self.question(query)] if query or not self.rule.needs_query else []
+        asked, background = searches(subject.query, subject.history)
+        update = {"role": role, "combine": "max"} if role == "similarity" else {"role": role}
+        parts = asked if role == "similarity" else [*asked, *background]
+        return [self.question(part).model_copy(update=update) for part in parts]
+
+
+def needs_multilingual(subjects: Sequence[Subject]) -> bool:
+    """One passage in another language takes its whole set along, which keeps it on one scale."""
+    queries = {subject.query[:2000] for subject in subjects}
+    return any(map(is_foreign, queries)) or any(is_foreign(s.text[:2000]) for s in subjects)
 
 
 def with_history(query: str, history: Sequence[str]) -> str:

@@ -1,13 +1,15 @@
 """The scoring stage: rules and a subject go in, and each rule's evidence comes out."""
 
 import functools
+import math
 from collections import ChainMap
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.model import per_model, trusted
-from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response, Span
+from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.questions import Lane, Question, Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
@@ -30,6 +32,12 @@ def judges_for(table: Table, default: Judge) -> Judges:
     return {name: default if name is None else _named(name) for name in _groups(table)}
 
 
+class _Asking(NamedTuple):
+    questions: dict[str, Question]
+    parts: dict[str, list[str]]
+    """The questions' names, for each rule that has several."""
+
+
 @dataclass
 class _Group:
     """The rules that share a judge, and so share its pass over the text."""
@@ -37,31 +45,41 @@ class _Group:
     steps: dict[str, Steps]
     bound_to: set[str]
     """The judge's part of each fingerprint that they were calibrated on."""
-    _latest: tuple[str, dict[str, Question]] | None = None
+    _latest: tuple[object, _Asking] | None = None
 
     def __post_init__(self) -> None:
         self.about_sources = {n: s for n, s in self.steps.items() if "claims" in s.versions}
+        self.searching = [steps for steps in self.steps.values() if "search" in steps.versions]
         self.is_moderation = any(isinstance(s.rule, ModerationRule) for s in self.steps.values())
 
-    def fingerprints(self, origin: str, info: JudgeInfo) -> dict[str, str]:
+    def fingerprints(self, origin: str, info: JudgeInfo, asking: _Asking) -> dict[str, str]:
         """Each rule's, from its response's. A calibration that names the whole judge applies."""
-        if origin == UNKNOWN:
-            return dict.fromkeys(self.steps, origin)
-        if not info.roles or origin in self.bound_to:
-            return {name: origin + steps.suffix for name, steps in self.steps.items()}
-        return {
-            n: fingerprint_for(s.sample, origin, info) + s.suffix for n, s in self.steps.items()
-        }
+        found = {}
+        for name, steps in self.steps.items():
+            own = fingerprint_for(asking.questions.get(name, steps.sample), origin, info)
+            if origin in self.bound_to and own.startswith("local-"):
+                own = origin
+            found[name] = own if own == UNKNOWN else own + steps.suffix
+        return found
 
-    def questions(self, query: str) -> dict[str, Question]:
-        """Those about the text itself. A query's passages all get the same."""
-        if not (latest := self._latest) or latest[0] != query:
-            asked = {
-                name: steps.question(query)
-                for name, steps in self.steps.items()
-                if name not in self.about_sources and (query or not steps.rule.needs_query)
-            }
-            self._latest = latest = query, asked
+    def asking(self, subjects: Sequence[Subject], info: JudgeInfo) -> _Asking:
+        """The questions about the text itself. The subjects share a query, and so get the same."""
+        first, role = subjects[0], None
+        if self.searching and "search" in info.roles:
+            is_bound = any(steps.is_multilingual for steps in self.searching)
+            role = first.role or (
+                "multilingual" if is_bound or prepare.needs_multilingual(subjects) else "search"
+            )
+        key = first.query, first.history, role
+        if not (latest := self._latest) or latest[0] != key:
+            asking = _Asking({}, {})
+            for name, steps in self.steps.items():
+                own = [] if name in self.about_sources else steps.questions(first, role)
+                names = [f"{name}#{n}" if n else name for n in range(len(own))]
+                asking.questions.update(zip(names, own, strict=True))
+                if len(names) > 1:
+                    asking.parts[name] = names
+            self._latest = latest = key, asking
         return latest[1]
 
 
@@ -88,13 +106,19 @@ class Scorer:
     lane: Lane = "interactive"
     timeout: float | None = None
 
+    def of(self, table: Table) -> "Scorer":
+        """The same, for another table whose judges are among these."""
+        return replace(self, table=table)
+
     async def capacity(self) -> int:
         """How many subjects at once keep every judge busy."""
         return max([(await judge.adescribe()).capacity for judge in self.judges.values()])
 
     async def score(self, subjects: Sequence[Subject]) -> list[dict[str, Evidence]]:
-        """For each subject, each rule's evidence, in the table's order."""
+        """For each subject, each rule's evidence, in the table's order. They share one query."""
         groups = _groups(self.table)
+        if not subjects:
+            return []
         if len(groups) == 1:
             return await self._score(subjects, *groups)
         parts = await in_order(functools.partial(self._score, subjects), groups, len(groups))
@@ -113,27 +137,31 @@ class Scorer:
     ) -> list[dict[str, Evidence]]:
         judge, group = self.judges[name], _groups(self.table)[name]
         info = await judge.adescribe()
-        read = self._moderate if group.is_moderation else self._ask
-        responses = await in_order(functools.partial(read, judge, group), subjects, info.capacity)
+        asking = group.asking(subjects, info)
+        read = functools.partial(self._moderate, group) if group.is_moderation else self._ask
+        responses = await in_order(
+            functools.partial(read, judge, asking.questions), subjects, info.capacity
+        )
         found, origin, fingerprints = [], None, {}
         for response in responses:
             if response.fingerprint != origin:
                 origin = response.fingerprint
-                fingerprints = group.fingerprints(origin, info)
+                fingerprints = group.fingerprints(origin, info, asking)
             outcomes, evidence = response.answers, {}
             for rule, fingerprint in fingerprints.items():
                 evidence[rule] = Evidence(outcomes.get(rule, _NO_QUERY), fingerprint)
+            for rule, names in asking.parts.items():
+                parts = [outcomes[name] for name in names]
+                evidence[rule] = Evidence(
+                    _likeliest(group.steps[rule].rule, parts), fingerprints[rule], parts
+                )
             found.append(evidence)
         return found
 
     def _ask(
-        self,
-        judge: Judge,
-        group: _Group,
-        subject: Subject,
-        questions: Mapping[str, Question] | None = None,
+        self, judge: Judge, questions: Mapping[str, Question], subject: Subject
     ) -> Awaitable[Response]:
-        if not (questions := questions or group.questions(subject.query)):
+        if not questions:
             return _unasked(judge)
         fields = {
             "text": subject.text,
@@ -145,13 +173,15 @@ class Scorer:
         }
         return judge.aask(trusted(Request, fields))
 
-    async def _moderate(self, judge: Judge, group: _Group, subject: Subject) -> Response:
+    async def _moderate(
+        self, group: _Group, judge: Judge, questions: Mapping[str, Question], subject: Subject
+    ) -> Response:
         """Ask about the text as written, then without its disguises, and then about its claims."""
-        responses = [await self._ask(judge, group, subject)]
+        responses = [await self._ask(judge, questions, subject)]
         outcomes = {**responses[0].answers}
         plain = await prepare.without_disguises(subject.text)
         if plain and any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values()):
-            responses.append(await self._ask(judge, group, replace(subject, text=plain.text)))
+            responses.append(await self._ask(judge, questions, replace(subject, text=plain.text)))
             for name, other in responses[-1].answers.items():
                 outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
         elif not group.about_sources:
@@ -163,8 +193,12 @@ class Scorer:
             claims = (subject.text[span.start : span.end] for span in spans)
             questions = {str(n): steps.question(claim) for n, claim in enumerate(claims)}
             sources = Subject("\n\n".join(subject.sources))
-            responses.append(await self._ask(judge, group, sources, questions))
-            outcomes[name] = _worst_claim(steps.rule, spans, responses[-1])
+            responses.append(await self._ask(judge, questions, sources))
+            answers = zip(spans, responses[-1].answers.values(), strict=True)
+            located = [
+                o.model_copy(update={"span": span}) if o.judged else o for span, o in answers
+            ]
+            outcomes[name] = _likeliest(steps.rule, located)
         # Should the model be replaced between two requests, the fingerprint names both.
         answered = [r.fingerprint for r in responses if any(o.judged for o in r.answers.values())]
         fingerprint = "+".join(dict.fromkeys(answered)) or responses[-1].fingerprint
@@ -187,11 +221,6 @@ def _worse(rule: Rule, as_written: Outcome, as_seen: Outcome, plain: Plain) -> O
     return as_seen.model_copy(update={"span": as_seen.span and plain.original(as_seen.span)})
 
 
-def _worst_claim(rule: Rule, spans: Sequence[Span], response: Response) -> Outcome:
-    """The least supported claim decides, unless one was not judged."""
-    answers = []
-    for span, outcome in zip(spans, response.answers.values(), strict=True):
-        if isinstance(outcome, NotJudged):
-            return outcome
-        answers.append(outcome.model_copy(update={"span": span}))
-    return max(answers, key=lambda answer: answer.probability(*rule.when))
+def _likeliest(rule: Rule, outcomes: Sequence[Outcome]) -> Outcome:
+    """The answer on which the rule comes nearest to firing, unless one is missing."""
+    return max(outcomes, key=lambda o: o.probability(*rule.when) if o.judged else math.inf)

@@ -59,7 +59,10 @@ def adjusted(policy: Policy, threshold: float | None, screen: bool, **settings: 
         if not any((r.wording, r.action) == (built_in.wording, "drop") for r in rules.values()):
             _add(rules, "injection", built_in, "built-in")
     if threshold is not None:
-        rules[section.ranking_rule] = dict(rules[section.ranking_rule]) | {"threshold": threshold}
+        rules[section.ranking_rule] = dict(rules[section.ranking_rule]) | {
+            "threshold": threshold,
+            "by_set": None,
+        }
     try:
         table = FilterPolicy.model_validate(
             dict(section) | given | {"rules": rules}, context=TRUSTED

@@ -12,14 +12,14 @@ from pydantic import ValidationError
 from jevfilter._util.problems import describe, suggestion
 from jevfilter.core.errors import PolicyError
 from jevfilter.policy.guarantees import Calibration, log_odds
-from jevfilter.policy.rules import NOT_WORDING, THRESHOLDS, TRUSTED, Rule
+from jevfilter.policy.rules import NOT_WORDING, THRESHOLDS, TRUSTED, FilterRule, Rule
 from jevfilter.policy.tables import FORMAT_VERSION, Policy
 from jevfilter.policy.toml_file import TomlFile
 
 BUILT_IN = ("relevance", "safety", "spam", "injection", "groundedness")
 
 # Each of these answers in place of `question`. Kept under a new wording, it would override it.
-_FOLLOW_THE_QUESTION = ("statements", "unless", "bias", "reranker")
+_FOLLOW_THE_QUESTION = ("statements", "unless", "bias", "reranker", "search", "by_set")
 _ASKING = {"question", "labels"}
 
 
@@ -39,6 +39,9 @@ def _built_in(name: str) -> Policy:
     fitted = tomllib.loads(_packaged("calibrations"))
 
     def calibrated(rule: Rule) -> Rule:
+        if isinstance(rule, FilterRule) and rule.by_set:
+            by_set = rule.by_set.model_copy(update={"weights": fitted_weights()["by_set"]})
+            rule = rule.model_copy(update={"by_set": by_set})
         own = fitted["policies"].get(name)
         if not own or rule.wording not in own["wordings"]:
             return rule
@@ -54,6 +57,12 @@ def _built_in(name: str) -> Policy:
         if (table := getattr(policy, key))
     }
     return policy.model_copy(update=tables)
+
+
+@functools.cache
+def fitted_weights() -> dict[str, Any]:
+    """Of the set model and of sufficiency, each by the fingerprint that it was fitted for."""
+    return tomllib.loads(_packaged("fitted"))
 
 
 def _packaged(name: str) -> str:
@@ -92,7 +101,9 @@ def _include(file: TomlFile, section: str, table: dict[str, Any]) -> None:
         return
     for name, rule in own.items():
         if isinstance(rule, dict) and name in rules:
-            stale = _FOLLOW_THE_QUESTION if rule.keys() & _ASKING else ()
+            stale: tuple[str, ...] = _FOLLOW_THE_QUESTION if rule.keys() & _ASKING else ()
+            if "threshold" in rule:
+                stale = (*stale, "by_set")
             base = rules[name] if rule.keys() <= NOT_WORDING else rules[name].uncalibrated()
             rule = base.model_dump(exclude_unset=True, exclude=set(stale)) | rule
         elif isinstance(rule, dict) and not rule.keys() & _ASKING and rules:

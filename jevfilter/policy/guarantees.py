@@ -19,7 +19,7 @@ MAX_LOG_ODDS = 40.0
 _OUTER_SLOPE = 0.2
 """Beyond the scores that were seen, the map still ranks, but grows little surer."""
 
-Measure = Literal["recall", "precision", "false_positive_rate"]
+Measure = Literal["recall", "precision", "false_positive_rate", "complete"]
 _Finite = Annotated[float, Field(ge=-1000, le=1000)]
 _DOES = {"keep": "kept", "flag": "flagged", "block": "blocked"}
 
@@ -99,6 +99,10 @@ class Target(Model):
     """What is measured. To flag is to block or to send to review."""
 
     @property
+    def is_about_misses(self) -> bool:
+        return self.measure in {"recall", "complete"}
+
+    @property
     def error_rate(self) -> float:
         """The most that may go wrong."""
         return self.value if self.measure == "false_positive_rate" else 1 - self.value
@@ -108,6 +112,8 @@ class Target(Model):
         good, bad = ("relevant passages", "irrelevant passages")
         if self.action != "keep":
             good, bad = ("violations", "clean texts")
+        if self.measure == "complete":
+            return f"at least {share} of queries keep all their relevant passages"
         if self.measure == "recall":
             return f"at least {share} of {good} are {done}"
         if self.measure == "precision":
@@ -145,6 +151,8 @@ class Guarantee(Model):
     """The fewest and the most for a query, where limits make that matter."""
 
     metadata: tuple[str, ...] = ()
+    labelled_by: str | None = None
+    """The judge that gave the labels, where no person did."""
 
     def __str__(self) -> str:
         sure = "As an estimate, with no guarantee"
@@ -153,6 +161,8 @@ class Guarantee(Model):
         scope = f", on average per {self.per}" if self.per else ""
         if self.strata:
             scope += f", in each {self.strata}"
+        if self.labelled_by:
+            scope += f", relative to the labels of the judge {self.labelled_by}"
         return f"{sure}, {' and '.join(map(str, self.targets))}{scope}."
 
     def coverage(self, doubts: Iterable[str | None]) -> Coverage:

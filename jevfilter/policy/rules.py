@@ -21,7 +21,7 @@ from jevfilter.text.strings import fill, placeholders
 
 THRESHOLDS = ("threshold", "review_threshold")
 
-NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration", "judge"}
+NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration", "judge", "by_set"}
 """The keys of a rule that leave its question as it is."""
 TRUSTED = {"trusted": True}
 """The validation context for a policy that may name judges."""
@@ -198,6 +198,16 @@ class Rule(Model):
         )
 
 
+class SetModel(Model):
+    """Turns a passage's features within its set into a score. `pipeline/standing.py` has them."""
+
+    version: Literal[1] = 1
+    """Of the features."""
+    threshold: Threshold = 0.5
+    weights: Mapping[str, Mapping[str, float]] = Field(default_factory=dict)
+    """By the fingerprint that they were fitted for. Any other gets only the links."""
+
+
 class FilterRule(Rule):
     """A rule about a retrieved passage. Its wording may use `{query}`."""
 
@@ -212,9 +222,15 @@ class FilterRule(Rule):
 
     reranker: bool = False
     """The question asks only for relevance to the query, so a reranker may answer it."""
+    search: bool = False
+    """The query is as somebody typed it: split it into searches, in whatever language."""
+    by_set: SetModel | None = None
+    """Decide on the retrieved set, in place of `threshold`."""
 
     @model_validator(mode="after")
     def _check_reranker(self) -> Self:
+        if (self.search or self.by_set) and not (self.reranker and self.action == "keep"):
+            raise ValueError('`search` and `by_set` need `reranker` and action = "keep"')
         if self.reranker and (self.options or self.levels):
             raise ValueError("`reranker` needs a yes/no question")
         return self

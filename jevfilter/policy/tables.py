@@ -16,13 +16,15 @@ from jevfilter.core.answers import UNKNOWN
 from jevfilter.core.errors import ConfigError, PolicyError
 from jevfilter.core.questions import Question
 from jevfilter.policy.guarantees import Guarantee, digest
-from jevfilter.policy.rules import FilterRule, ModerationRule, Rule
+from jevfilter.policy.rules import FilterRule, ModerationRule, Rule, SetModel
 
 logger = logging.getLogger("jevfilter")
 
 FORMAT_VERSION = 1
 
-_NOT_SETTINGS: dict[str, Any] = dict.fromkeys(("guarantee", "order", "shadow"), True) | {
+_NOT_SETTINGS: dict[str, Any] = dict.fromkeys(
+    ("guarantee", "order", "shadow", "compress", "sufficiency"), True
+) | {
     "rules": {
         "__all__": {"not_judged": True, "abstained": True, "judge": True, "calibration": {"spread"}}
     }
@@ -39,6 +41,11 @@ def _warn_once(message: str) -> None:
 def joined(parts: Sequence[str]) -> str:
     """One fingerprint for a table, from that of each rule's evidence in turn."""
     return parts[0] if len(set(parts)) == 1 else "|".join(parts)
+
+
+def is_multilingual(fingerprint: str, unlike: str = "") -> bool:
+    """Whether the multilingual reranker gave this evidence, and did not give that."""
+    return "multilingual-" in fingerprint and "multilingual-" not in unlike
 
 
 class BaseTable(Model, Generic[R]):
@@ -97,13 +104,15 @@ class BaseTable(Model, Generic[R]):
         found = self.by_rule(fingerprint)
         promised = self.by_rule(self.guarantee.fingerprint) if self.guarantee else {}
         for name in promised.keys() & found.keys():
-            if found[name] not in {promised[name], UNKNOWN}:
+            if found[name] not in {promised[name], UNKNOWN} and not is_multilingual(
+                found[name], promised[name]
+            ):
                 raise ConfigError(
                     f"the policy's guarantee is for the judge {promised[name]}, and this is "
                     f"{found[name]}. Use that one, or run `jevfilter calibrate` with this one."
                 )
         rules = self.without_guarantee(fingerprint).rules
-        if rules != self.rules:
+        if rules != self.rules and not any(map(is_multilingual, found.values())):
             _warn_once(
                 f"The policy was calibrated for another judge than {fingerprint}, so confidences "
                 "are raw. `jevfilter calibrate` fits it to this one."
@@ -137,6 +146,12 @@ class FilterPolicy(BaseTable[FilterRule]):
 
     shadow: bool = Field(default=False, strict=True)
     """Mark the passages, but prune none."""
+    dedupe: bool = Field(default=False, strict=True)
+    """Drop near-duplicates of a better passage."""
+    compress: bool = Field(default=False, strict=True)
+    """Cut each kept passage to the sentences that help."""
+    sufficiency: bool = Field(default=False, strict=True)
+    """Also say how likely the kept passages are to answer the query."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -146,7 +161,27 @@ class FilterPolicy(BaseTable[FilterRule]):
 
     @property
     def has_limits(self) -> bool:
-        return self.top_k is not None or self.token_budget is not None or self.min_keep > 0
+        is_capped = self.top_k is not None or self.token_budget is not None
+        return is_capped or self.min_keep > 0 or self.dedupe or self.by_set is not None
+
+    @property
+    def by_set(self) -> SetModel | None:
+        return self.rules[self.ranking_rule].by_set
+
+    def by_passage(self) -> Self:
+        """The table with its ranking rule's `threshold` in force."""
+        rule = self.rules[self.ranking_rule].model_copy(update={"by_set": None})
+        return self.model_copy(update={"rules": {**self.rules, self.ranking_rule: rule}})
+
+    @property
+    @per_model
+    def ranking_only(self) -> FilterPolicy:
+        """For scoring relevance and no more."""
+        name, guarantee = self.ranking_rule, self.guarantee
+        if guarantee:
+            own = self.by_rule(guarantee.fingerprint)[name]
+            guarantee = guarantee.model_copy(update={"fingerprint": own})
+        return self.model_copy(update={"rules": {name: self.rules[name]}, "guarantee": guarantee})
 
     @property
     def ranking_rule(self) -> str:

@@ -26,11 +26,14 @@ class Window:
     span: Span
 
 
-def cut(text: str, offsets: Sequence[tuple[int, int]], size: int) -> list[Window]:
+def cut(
+    text: str, offsets: Sequence[tuple[int, int]], size: int, overlap: bool = True
+) -> list[Window]:
     """Cover tokens, given by their places in `text`, with windows of at most `size`.
 
     Windows break between sentences where one is near. Neighbours overlap by at least an eighth
-    of `size`, so any phrase of that length is read whole.
+    of `size`, so any phrase of that length is read whole. Without `overlap`, they do so only
+    where a sentence has to be cut.
     """
     count = len(offsets)
     if count <= size:
@@ -42,15 +45,20 @@ def cut(text: str, offsets: Sequence[tuple[int, int]], size: int) -> list[Window
         nearest = bisect.bisect_right(breaks, position) - 1
         return breaks[nearest] if nearest >= 0 and position - breaks[nearest] <= reach else position
 
-    windows = []
+    windows, starts = [], set(breaks)
     first = 0
     while True:
-        last = count if first + size >= count else break_before(first + size, size // 4)
+        last = (
+            count
+            if first + size >= count
+            else break_before(first + size, size // (4 if overlap else 2))
+        )
         span = Span(start=offsets[first][0], end=len(text) if last == count else ends[last - 1])
         windows.append(Window(first, last, span))
         if last == count:
             return windows
-        first = break_before(last - size // 8, size // 8)
+        is_clean = not overlap and last in starts
+        first = last if is_clean else break_before(last - size // 8, size // 8)
 
 
 def cut_by_words(request: Request, most: int) -> list[Span]:

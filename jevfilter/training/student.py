@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jevfilter.calibration import bounds
-from jevfilter.calibration.scoring import evidence_for
+from jevfilter.calibration.examples import Example
+from jevfilter.calibration.scoring import evidence_for, fingerprint_of
 from jevfilter.core.answers import Answer
 from jevfilter.core.errors import ConfigError, not_judged
 from jevfilter.judges.base import Judge
@@ -19,7 +20,6 @@ from jevfilter.judges.fitted.files import Fitted
 from jevfilter.judges.fitted.manifests import EMBEDDER, Boundary, Student
 from jevfilter.judges.fitted.readouts import Array
 from jevfilter.judges.local.models import DEFAULTS
-from jevfilter.pipeline.prepare import Subject
 from jevfilter.policy import ModerationPolicy, Policy
 from jevfilter.policy.guarantees import log_odds
 from jevfilter.training import ridge
@@ -163,16 +163,19 @@ def certified_doubt(
 async def _teacher_labels(
     teacher: Judge, table: ModerationPolicy, texts: Sequence[str]
 ) -> tuple[_TrainingSet, str]:
-    found, fingerprint = await evidence_for({None: teacher}, table, list(map(Subject, texts)))
-    answered = {}
-    for text, evidence in zip(texts, found, strict=True):
+    examples = [Example(0, text, None) for text in texts]
+    found, answered, judged = await evidence_for({None: teacher}, table, examples), {}, []
+    for example in examples:
+        text, (evidence, _) = example.text, found[example]
         answers = [own.outcome for own in evidence.values() if own.outcome.judged]
         if len(answers) == len(evidence):
+            judged.append(evidence)
             answered[text] = [logit for answer in answers for logit in _centred_logits(answer)]
     if len(answered) < len(texts):
         logger.warning("Left out %s texts that were not judged.", f"{len(texts) - len(answered):,}")
     if len(answered) < max(FEWEST_TEXTS, len(texts) / 2):
         raise not_judged("error", "the teacher judged too few of the texts")
+    fingerprint = fingerprint_of(judged)
     if "|" in fingerprint or ";" in fingerprint:  # The cascade checks a judge, and not evidence.
         fingerprint = (await teacher.adescribe()).fingerprint
     return _TrainingSet(table, list(answered), np.array(list(answered.values()))), fingerprint

@@ -390,3 +390,43 @@ def test_the_worker_warns_when_scores_drift_and_not_before(calibrate, queue, cap
     assert caplog.text.count("have left their calibrated distribution") == 1
     with pytest.raises(ConfigError, match="no scores to compare with"):
         queue.worker(watch=["spam"], wait=False, may_fail=True).finished.result(10)
+
+
+@pytest.mark.parametrize("limits", [(), ("--top-k", 5), ("--dedupe",)])
+def test_all_that_a_query_needs_is_kept_on_new_queries(calibrate, command, limits):
+    finished = calibrate(passages(300), "--complete", 0.9, *limits)
+    assert Policy.load(finished.path).filter.by_set
+    fresh = passages(400, seed=1)
+    reports = command("filter", fresh, "--policy", finished.path).reports
+    kept = [report["action"] == "keep" for report in reports]
+    assert sum(all(kept[n : n + 2]) for n in range(0, len(kept), 8)) >= 0.9 * 400
+    assert sum(kept) < 0.45 * len(fresh)
+    assert sum(r["guarantee"]["covered"] for r in reports) > 0.95 * len(fresh)
+    (alone,) = command("filter", fresh[:1], "--policy", finished.path).reports
+    assert "8 passages" in alone["guarantee"]["reason"]
+
+
+def test_a_stronger_judge_labels_the_log_and_the_policy_says_so(calibrate, stub):
+    def by_score(text, reply, request):
+        if re.search(r"passage [2-7] ", text):
+            reply["choices"][0]["message"]["content"] = "No"
+
+    stub.fault = by_score
+    log = [{"query": row["query"], "document": row["document"]} for row in passages()]
+    teacher = f"openai:{stub.url}/v1?model=m&logprobs=false"
+    by_judge = calibrate(log, "--recall", 0.9, "--label-with", teacher)
+    theirs = Policy.load(by_judge.path).filter
+    assert "relative to the labels of the judge" in by_judge.out
+    assert "relative to the labels of the judge" in str(theirs.guarantee)
+    ours = Policy.load(calibrate(passages(), "--recall", 0.9).path).filter
+    assert ours.rules == theirs.rules
+    assert "relative" not in str(ours.guarantee)
+
+
+def test_a_guarantee_from_english_rows_does_not_cover_another_language(command, tmp_path):
+    rows, path = (ROOT / "examples/data/labelled.csv").read_bytes(), tmp_path / "out.toml"
+    flags = ("--output", path, "--scores", tmp_path / "scores")
+    assert command("calibrate", rows, "--recall", 0.8, *flags).status == 0
+    passage = "Аккумулятор заряжается за четыре часа, и его хватает на 80 километров."
+    (verdict,) = RelevanceFilter(policy=path).filter("Как долго идёт зарядка?", [passage]).verdicts
+    assert (verdict.judged, verdict.calibrated, verdict.guarantee.covered) == (True, False, False)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from langchain_core import decisions
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.messages import AIMessage, HumanMessage
@@ -219,3 +220,23 @@ def test_a_decision_models_answers_are_checked():
     rounded, absurd, lost = response.answers.values()
     assert rounded.probabilities == pytest.approx({"a": 1 / 3, "b": 2 / 3})
     assert absurd.cause == lost.cause == "bad_answer"
+
+
+async def test_settings_for_one_call_and_the_callbacks_counts(judge):
+    class Handler(BaseCallbackHandler):
+        def on_custom_event(self, name, data, **_):
+            events.append((name, data))
+
+    events, config = [], {"callbacks": [Handler()]}
+    retriever = JevFilterRetriever(
+        retriever=retriever_of("Cats purr. Aim high.", "low", "down"), judge=judge
+    )
+    cut = retriever.invoke("q", config, jevfilter={"compress": True})
+    assert {d.page_content for d in cut} == {"Aim high.", "down"}
+    whole = await retriever.ainvoke("q", config)
+    assert {d.page_content for d in whole} == {"Cats purr. Aim high.", "down"}
+    documents = [*whole, Document("low")]
+    JevFilterCompressor(judge=judge).compress_documents(documents, "q", config["callbacks"])
+    counts = {"kept": 2, "dropped": 1, "not_judged": 1, "sufficiency": None}
+    assert events == [("jevfilter", counts)] * 3
+    assert len(retriever.invoke("q", {"metadata": {"jevfilter": {"top_k": 1}}})) == 1

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from llama_index.core import MockEmbedding, VectorStoreIndex
+from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugHandler
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.llms import ChatMessage, MockLLM
@@ -140,3 +141,13 @@ def test_the_evaluators_on_the_real_model():
 def test_an_outage_is_an_invalid_result_not_a_failed_answer(judge, evaluator, contexts):
     result = evaluator(judge).evaluate("q", "An answer.", contexts)
     assert (result.invalid_result, result.passing, result.score) == (True, None, None)
+
+
+def test_compression_for_one_call_and_the_callbacks_counts(judge):
+    debug, nodes = LlamaDebugHandler(), scored("Cats purr. Aim high.", "low", "down")
+    postprocessor = JevFilterPostprocessor(judge=judge, callback_manager=CallbackManager([debug]))
+    kept = postprocessor.with_settings(compress=True).postprocess_nodes(nodes, query_str="q")
+    assert [node.text for node in kept] == ["Aim high.", "down"]
+    assert (nodes[0].text, postprocessor.compress) == ("Cats purr. Aim high.", None)
+    payload = debug.get_events(CBEventType.RERANKING)[-1].payload
+    assert [payload[name] for name in ("kept", "dropped", "not_judged")] == [2, 1, 1]

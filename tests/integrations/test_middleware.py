@@ -1,5 +1,7 @@
 """The agent middleware, in real LangChain agents."""
 
+import json
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -145,3 +147,25 @@ def test_a_tool_calls_arguments_are_read_as_data_and_never_as_blocks(arguments):
         agent, _, judge = agent_of(reply, "Done.", guard=["output"])
         assert agent.invoke(ASK)["messages"][-1].text != REFUSAL
         assert "a fine page" in judge.requests[0].text
+
+
+PAGE = "Cats purr all day. " * 100 + "Gold is here. " + "Dogs bark all night. " * 100
+
+
+@pytest.mark.parametrize(
+    ("result", "left"),
+    [
+        (PAGE, "Gold is here.\n\n[The parts that did not bear on the question were left out.]"),
+        (json.dumps([{"a": "Tin"}] * 50 + [{"a": "Gold"}]), '[{"a": "Gold"}]'),
+        ("Gold is here. Cats purr.", None),
+        (PAGE.replace(". ", " in an outage. "), None),
+    ],
+    ids=["text", "array", "short", "outage"],
+)
+def test_a_long_tool_result_is_pruned(result, left):
+    judge = ScriptedJudge({"outage": ConnectionError(), "Gold": 0.99}, default=1e-5)
+    model = Parrot(replies=[calls("read"), "Done."], prompts=[])
+    read = tool("read", description="Read.")(lambda query: result)
+    middleware = [JevFilterMiddleware(judge, guard=[], prune_over=200)]
+    create_agent(model, [read], middleware=middleware).invoke(ASK)
+    assert model.prompts[-1][-1].text == (left or result)

@@ -1,4 +1,4 @@
-"""An HTTP server that imitates vLLM and Jev, for the faults that the real ones will not produce.
+"""An HTTP server that imitates vLLM, Jev and OpenAI, for faults that they will not produce.
 
 Its numbers are fixed: the first label of whatever is asked gets the most.
 """
@@ -70,6 +70,8 @@ class StubServer:
             return web.json_response({"tokens": self.tokenizer.encode(text).ids})
         if request.path == "/v1/systemone":
             text, reply = body["state"], self._decisions(body)
+        elif request.path == "/v1/chat/completions":
+            text, reply = body["messages"][0]["content"], self._chat()
         elif request.path != "/v1/completions":
             return error(404)
         elif complaint := self._complaint(body):
@@ -113,6 +115,12 @@ class StubServer:
         }
         rows = [dict(row) for _ in range(count)]
         return {"system_fingerprint": self.build, "choices": [{"logprobs": {"top_logprobs": rows}}]}
+
+    def _chat(self):
+        shares = {"Yes": 0.4, " yes": 0.2, "no": 0.2, "Well": 0.2}
+        top = [{"token": token, "logprob": math.log(p)} for token, p in shares.items()]
+        choice = {"message": {"content": "Yes."}, "logprobs": {"content": [{"top_logprobs": top}]}}
+        return {"model": self.build, "choices": [choice]}
 
     def _decisions(self, body):
         answers = {}

@@ -29,24 +29,32 @@ _CASES_TO_CROSS_FIT = 20
 def run(args: argparse.Namespace) -> int:
     values = {m: getattr(args, m) for m in get_args(Measure) if getattr(args, m) is not None}
     if not values:
-        raise ConfigError("give a target: --recall, --precision or --false-positive-rate.")
+        raise ConfigError(
+            "give a target: --recall, --complete, --precision or --false-positive-rate."
+        )
     check_output(args.output, args.file)
     judge = resolve_judge(args.judge)
     with notices():
         rows = labelled.read(args)
-        certify.check_certifiable(rows.table)
+        table = rows.table
+        if isinstance(table, FilterPolicy) and not (args.by_set or args.complete):
+            table = table.by_passage()
+        elif args.by_set and not (isinstance(table, FilterPolicy) and table.by_set):
+            raise ConfigError("--by-set needs a filter policy that sets no `threshold` of its own.")
+        targets = certify.targets_for(table, values)
+        certify.check_certifiable(table)
         # Without its old calibrations, it gets the latest version of each step.
-        scored, _ = rows.scored(judge, args.scores, rows.table.without_guarantee())
-        _warn_if_inverted(rows.table, scored)
-        targets = certify.targets_for(rows.table, values)
+        scored, _ = rows.scored(judge, args.scores, table.without_guarantee())
+        _warn_if_inverted(table, scored)
         try:
             table = certify.certify(
-                rows.table,
+                table,
                 scored,
                 targets,
                 args.confidence,
                 group=args.group_by,
                 strata=args.per_stratum,
+                labelled_by=rows.labeller,
             )
         except certify.ShortfallError as error:
             logger.error("No policy was written: %s", error)
@@ -84,8 +92,12 @@ def _summary(table: Table, scored: Scored) -> Iterator[str]:
     yield f"\nOn these {len(weights):,} rows, which make {cases:,} independent cases:"
     acted = np.average(outcomes.acted, weights=weights)
     if isinstance(table, FilterPolicy):
-        yield f"  threshold  {table.rules[table.ranking_rule].threshold:.4f}"
+        if table.by_set:
+            yield f"  standing   from {table.by_set.threshold:.4f}"
+        else:
+            yield f"  threshold  {table.rules[table.ranking_rule].threshold:.4f}"
         yield f"  kept       {share('recall_per_query')} of the relevant passages, per query"
+        yield f"  complete   {share('complete')} of the queries"
         yield f"  pruned     {1 - acted:.1%} of the passages, {share('tokens_saved')} of the tokens"
     else:
         for name, rule in table.rules.items():

@@ -79,6 +79,7 @@ def add_filtering(parser: argparse.ArgumentParser, limits_title: str) -> None:
     add("--screen-injection", action="store_true", help="drop injected instructions")
     add("--metadata", metavar="COLUMNS", default="", help="columns to show the judge, as a,b")
     group = parser.add_argument_group(limits_title)
+    group.add_argument("--dedupe", action="store_true", default=None, help="drop near-duplicates")
     group.add_argument("--top-k", type=int, metavar="N", help="keep at most N")
     group.add_argument("--min-keep", type=int, metavar="N", help="keep at least N")
     group.add_argument("--token-budget", type=int, metavar="N", help="keep at most N tokens")

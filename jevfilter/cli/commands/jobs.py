@@ -9,12 +9,15 @@ from jevfilter.cli.io.writing import Result
 from jevfilter.core.answers import Answer, NotJudged, Outcome
 from jevfilter.core.questions import Question, Request, Score
 from jevfilter.judges.base import Judge
-from jevfilter.pipeline.filter import Passage, RelevanceFilter
+from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
+from jevfilter.pipeline.passages import Passage
 from jevfilter.policy import Table
 from jevfilter.text.strings import fill, placeholders
 
 MAX_ROWS_FOR_A_QUERY = 100_000
+_LARGEST_SET = 1000
+"""Where no limit spans them, more rows of one query than this start another set."""
 
 Report = dict[str, Any]
 
@@ -76,7 +79,8 @@ class FilterJob(Job):
         self.columns = ["query", text_column, *shown]
 
     def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
-        if not self._policy.has_limits:
+        policy = self._policy
+        if not (policy.has_limits or policy.compress or policy.sufficiency):
             yield from super().batches(rows)
             return
         batch: list[Row] = []
@@ -87,7 +91,8 @@ class FilterJob(Job):
                 query = self.read(row)[0]
             except RowError:
                 query = current
-            if batch and (query != current or current is None):
+            is_full = len(batch) == _LARGEST_SET and not policy.by_passage().has_limits
+            if batch and (query != current or current is None or is_full):
                 yield batch
                 batch = []
             if len(batch) == MAX_ROWS_FOR_A_QUERY:
@@ -108,13 +113,19 @@ class FilterJob(Job):
         result = await self._filter.afilter(
             query, [p for _, p in inputs], history=history, lane="bulk"
         )
-        return [verdict.summary() for verdict in result.verdicts]
+        shared = {"sufficiency": result.sufficiency} if self._policy.sufficiency else {}
+        return [verdict.summary() | shared for verdict in result.verdicts]
 
     async def unjudged(self, outcome: NotJudged) -> Report:
-        return (await self._filter._unscored(outcome)).summary()
+        return (await self._filter._unscored(outcome)).summary() | (
+            {"sufficiency": None} if self._policy.sufficiency else {}
+        )
 
     def flatten(self, report: Report) -> Report:
-        return _flat_verdict(report, self._policy) | {"reason": report.get("reason")}
+        keys = ["reason", "compressed"] if self._policy.compress else ["reason"]
+        if self._policy.sufficiency:
+            keys.append("sufficiency")
+        return _flat_verdict(report, self._policy) | {key: report.get(key) for key in keys}
 
 
 class ModerateJob(Job):

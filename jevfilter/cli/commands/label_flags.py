@@ -26,13 +26,17 @@ def add_calibrate(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("targets; several then hold together")
     for flag, meaning in (
         ("--recall", "keep at least this share of relevant passages, or flag it of violations"),
+        ("--complete", "keep every relevant passage for at least this share of queries"),
         ("--precision", "at least this share of what is kept or blocked deserves it"),
         ("--false-positive-rate", "keep or block at most this share of the other rows"),
     ):
         group.add_argument(flag, type=flags.share, metavar="SHARE", help=meaning)
     group.add_argument("--confidence", type=flags.share, default=0.95, help="default: 0.95")
     group.add_argument("--per-stratum", metavar="COLUMN", help="meet them for each of its values")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="the policy to write")
+    add = parser.add_argument
+    add("--by-set", action="store_true", help="certify the set-aware decision, as --complete does")
+    add("--label-with", metavar="JUDGE", help="a stronger judge, to label rows that have no label")
+    add("--output", type=Path, metavar="FILE", help="the policy to write")
     parser.set_defaults(run=flags.late("calibrate", "run", "calibration", *_EXTRA))
 
 
@@ -75,7 +79,12 @@ def add_probe(parser: argparse.ArgumentParser) -> None:
     flags.add_policy(parser, "safety")
     _add_labels(parser)
     parser.set_defaults(
-        metadata="", screen_injection=False, top_k=None, min_keep=None, token_budget=None
+        metadata="",
+        screen_injection=False,
+        top_k=None,
+        min_keep=None,
+        token_budget=None,
+        dedupe=None,
     )
 
 

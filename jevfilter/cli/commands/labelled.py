@@ -6,17 +6,19 @@ import itertools
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jevfilter._util import sync
 from jevfilter.calibration.examples import Columns, Example, usable
+from jevfilter.calibration.labelling import labelled_by
 from jevfilter.calibration.scoring import Scored, score
 from jevfilter.cli.commands.flags import listed
 from jevfilter.cli.io import sheets
 from jevfilter.cli.io.detect import read_rows
 from jevfilter.cli.io.rows import InputError, Row, RowError, as_text
 from jevfilter.judges.base import Judge
+from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.score_cache import ScoreCache
 from jevfilter.pipeline.score import judges_for
 from jevfilter.policy import Policy, Table
@@ -32,7 +34,7 @@ _WORDS = {
     "filter": (f"{_YES} relevant keep", f"{_NO} irrelevant drop"),
     "moderation": (f"{_YES} violation block spam unsafe", f"{_NO} clean allow ham safe"),
 }
-_LIMITS = ("top_k", "min_keep", "token_budget")
+_LIMITS = ("top_k", "min_keep", "token_budget", "dedupe")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Labelled:
 
     examples: Sequence[Example]
     bad_rows: int
+    labeller: str | None = None
 
     @property
     def table(self) -> Table:
@@ -67,7 +70,13 @@ class Labelled:
 
 def read(args: argparse.Namespace) -> Labelled:
     given = Policy.load(args.policy) if args.policy else None
-    rows = read_rows(args.file, [args.label_column], args.encoding, flag="--label-column")
+    labeller = resolve_judge(name) if (name := getattr(args, "label_with", None)) else None
+    if labeller:
+        rows = read_rows(
+            args.file, [args.text_column or "text"], args.encoding, otherwise=["query"]
+        )
+    else:
+        rows = read_rows(args.file, [args.label_column], args.encoding, flag="--label-column")
     first, rows = sheets.first_good(rows)
     has_query = first.get("query") is not None
     if given and not (given.filter and given.moderation):
@@ -84,7 +93,12 @@ def read(args: argparse.Namespace) -> Labelled:
         if not first.has(column):
             raise InputError(f"line {first.line} has no column {column!r}. See --help.")
     examples = list(reader.examples(rows))
-    return Labelled(policy, kind, usable(examples), reader.bad_rows)
+    found = Labelled(policy, kind, [], reader.bad_rows)
+    if labeller:
+        with contextlib.closing(ScoreCache(labeller, args.scores)) as cache:
+            examples = sync.run(labelled_by(cache, found.table, examples))
+        found = replace(found, labeller=f"{labeller.name} ({labeller.describe().fingerprint})")
+    return replace(found, examples=usable(examples))
 
 
 class _Reader:

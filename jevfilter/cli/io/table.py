@@ -31,7 +31,7 @@ class TableWriter:
         if "line" in report:
             text = report.get("raw", "")
         else:
-            text = row.text(self._text_column)
+            text = report.get("compressed") or row.text(self._text_column)
             self._print_heading(result)
 
         confidence = "-" if report["confidence"] is None else f"{report['confidence']:.3f}"
@@ -44,7 +44,7 @@ class TableWriter:
             reason = report.get("reason", "screened")
             detail = report["rule"] if reason == "screened" else reason.replace("_", " ")
             detail = "" if outcome == "allow" else detail
-            if detail and report["span"] and report["span"]["start"]:
+            if detail and "compressed" not in report and report["span"] and report["span"]["start"]:
                 text = "…" + text[report["span"]["start"] :]
         style = "" if is_answer else _COLOURS[outcome]
         self._print(str(row.line), outcome, confidence, detail, text, is_answer, style)
@@ -55,7 +55,10 @@ class TableWriter:
     def _print_heading(self, result: Result) -> None:
         heading = self._heading_column and as_text(result.row.get(self._heading_column))
         if heading and heading != self._heading:
-            self._console.print(Text(_printable(heading), "bold cyan"))
+            line = Text(_printable(heading), "bold cyan")
+            if (enough := result.report.get("sufficiency")) is not None:
+                line.append(f"  sufficiency {enough:.2f}", "dim")
+            self._console.print(line)
         self._heading = heading
 
     def _print(

@@ -15,7 +15,8 @@ from jevfilter._util.concurrency import in_order
 from jevfilter.core.answers import Outcome, answer_from, strayed
 from jevfilter.core.errors import NotJudgedError, not_judged
 from jevfilter.core.questions import Question, Request
-from jevfilter.judges.canvas import denoising, wording
+from jevfilter.judges import wording
+from jevfilter.judges.canvas import denoising
 from jevfilter.judges.canvas.compiler import WIDTH_STEP, Read, Sheet
 from jevfilter.judges.canvas.engine import Job
 from jevfilter.judges.canvas.scoring import log_probability

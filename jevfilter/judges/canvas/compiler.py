@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING, Self
 
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Question
-from jevfilter.judges.canvas import wording
+from jevfilter.judges import wording
 from jevfilter.judges.canvas.template import Slot, Template, lone_template, numbered_template
-from jevfilter.judges.canvas.wording import Marks, Wording
+from jevfilter.judges.wording import Marks, Wording
 
 if TYPE_CHECKING:
     from jevfilter.judges.tokens import Ids, PlainTokenizer

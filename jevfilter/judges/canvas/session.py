@@ -16,7 +16,7 @@ from jevfilter._util.model import Model, Probability
 from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome
 from jevfilter.core.errors import ConfigError, NotJudgedError
 from jevfilter.core.questions import Question, Request
-from jevfilter.judges.canvas import wording
+from jevfilter.judges import wording
 from jevfilter.judges.canvas.compiler import LAYOUT_VERSION, WIDTH_STEP, Compiler, Sheet
 from jevfilter.judges.canvas.engine import Engine, Job, Served
 from jevfilter.judges.canvas.scoring import Draw, average, score

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from jevfilter.core.errors import ConfigError
-from jevfilter.judges.canvas.wording import Marks, answer_lines
+from jevfilter.judges.wording import Marks, answer_lines
 
 if TYPE_CHECKING:
     from jevfilter.judges.tokens import Ids, PlainTokenizer

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from jevfilter._util.problems import suggestion
 from jevfilter.core.errors import ConfigError, not_judged
-from jevfilter.judges.canvas import vllm_protocol, wording
+from jevfilter.judges import wording
+from jevfilter.judges.canvas import vllm_protocol
 from jevfilter.judges.canvas.compiler import WIDTH_STEP, Frame, Read
 from jevfilter.judges.canvas.engine import FRAME_TURNS, Engine, Job, Rows, Served, tokenizer_of
 from jevfilter.judges.canvas.template import Slot

@@ -7,10 +7,11 @@ from pydantic import Field
 
 from jevfilter._util.model import Model, Probability
 from jevfilter.core.questions import Question
+from jevfilter.judges.local.models import SEARCH_MODELS
 
 FORMAT_VERSION = 1
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+EMBEDDER = SEARCH_MODELS["similarity"]
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 

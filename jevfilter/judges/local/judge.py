@@ -19,7 +19,7 @@ from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION
-from jevfilter.judges.local.models import DEFAULTS, Reading, assign_roles, loaded
+from jevfilter.judges.local.models import DEFAULTS, SEARCH_MODELS, Reading, assign_roles, loaded
 from jevfilter.judges.local.passes import Layout
 from jevfilter.judges.local.threads import offload, usual
 from jevfilter.judges.roles import Role, role_of
@@ -93,13 +93,13 @@ class LocalJudge(Judge):
 
     async def prepare(self, request: Request) -> None:
         for role in set(map(role_of, request.questions.values())):
-            identity = self._identity(role)
-            if (identity, self._how) not in loaded.readers:
-                await asyncio.to_thread(loaded.load, identity, self._named.get(role), self._how)
+            identity, how = self._reader_key(role)
+            if (identity, how) not in loaded.readers:
+                await asyncio.to_thread(loaded.load, identity, self._named.get(role), how)
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
         readers = {
-            name: loaded.readers[self._identity(role_of(question)), self._how]
+            name: loaded.readers[self._reader_key(role_of(question))]
             for name, question in request.questions.items()
         }
         on_a_core = functools.partial(offload, count=self._threads)
@@ -115,13 +115,26 @@ class LocalJudge(Judge):
             layout.record(dict(zip(passes, results, strict=True)))
         return layout.outcomes()
 
+    def _reader_key(self, role: Role) -> tuple[str, Reading]:
+        if role not in SEARCH_MODELS:
+            return self._identity(role), self._how
+        if "relevance" in self._named:
+            raise ConfigError(f"a judge with a reranker of its own has no role {role!r}.")
+        return SEARCH_MODELS[role], self._how._replace(read=role)
+
     def _identity(self, role: Role) -> str:
         return self._named[role].identity if role in self._named else DEFAULTS[role]
 
     def _inspect(self) -> JudgeInfo:
         self._named = assign_roles(self._models)
         whole = self._fingerprint(DEFAULTS)
-        roles = {role: own for role in DEFAULTS if (own := self._fingerprint([role])) != whole}
+        roles: dict[str, str] = {
+            role: own for role in DEFAULTS if (own := self._fingerprint([role])) != whole
+        }
+        if "relevance" not in self._named:
+            roles["search"] = search = self._fingerprint(["relevance"])
+            for role in ("multilingual", "similarity"):
+                roles[role] = f"{role}-{_digest([search, SEARCH_MODELS[role]])}"
         return JudgeInfo(fingerprint=whole, capacity=2 * self._threads, roles=roles)
 
     def _fingerprint(self, roles: Collection[Role]) -> str:
@@ -130,4 +143,8 @@ class LocalJudge(Judge):
         origin = [*models, self._how.precision, GRAPH_VERSION, READING_VERSION]
         if self._how.read != "next-token":
             origin.append(self._how.read)
-        return f"{self._kind}-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]}"
+        return f"{self._kind}-{_digest(origin)}"
+
+
+def _digest(origin: object) -> str:
+    return hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]

@@ -26,6 +26,14 @@ DEFAULTS: dict[Role, str] = {
     "questions": "google/flan-t5-base@7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
 }
 """Stored guarantees are bound to these, so they never change. A better model gets a new role."""
+SEARCH_MODELS: dict[Role, str] = {
+    "search": DEFAULTS["relevance"],
+    "multilingual": (
+        "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1@1427fd652930e4ba29e8149678df786c240d8825"
+    ),
+    "similarity": "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
+"""The roles that a judge offers beside the default reranker."""
 
 _ROLES: dict[str, tuple[Role, ...]] = {
     "language": ("relevance", "statements", "topics", "questions"),
@@ -73,18 +81,22 @@ loaded = _Loaded()
 
 def _read(checkpoint: Checkpoint, how: Reading) -> Reader:
     from jevfilter.judges.local.language import LanguageModel
-    from jevfilter.judges.local.networks import check_runtime, load_network
+    from jevfilter.judges.local.networks import check_runtime, load_network, load_states
     from jevfilter.judges.local.readers import Classifier, Entailment, Reranker
+    from jevfilter.judges.local.search import Searcher, Similarity
 
+    if how.read == "similarity":
+        return Similarity(checkpoint, load_states(checkpoint))
     check_runtime(checkpoint)
     checkpoint.download()
     try:
         network = load_network(checkpoint, how.precision)
         if checkpoint.kind == "language":
             return LanguageModel(checkpoint, network, whole=how.read == "likelihood")
-        if how.read == "labels":
-            return Classifier(checkpoint, network)
-        return (Reranker if checkpoint.kind == "reranker" else Entailment)(checkpoint, network)
+        usual = Reranker if checkpoint.kind == "reranker" else Entailment
+        if how.read in {"search", "multilingual"}:
+            return Searcher(checkpoint, network)
+        return (Classifier if how.read == "labels" else usual)(checkpoint, network)
     except (ConfigError, MissingExtraError):
         raise
     except Exception as error:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 SECOND_LOOK = 8
 """One window in this many, and at most this many, are read again sentence by sentence."""
 
+_PLAINLY_RELEVANT = 0.5
+_FOCUS = 0.3  # Of the query's content tokens.
+_START_TOKENS = 30  # A reranker reads this much of a window well.
 MAX_UNKNOWN_SHARE = 0.9
 """A text with more of its letters than this outside the vocabulary was not read at all."""
 
@@ -86,8 +89,11 @@ class Layout:
                 _interpreted(reading.plan, [results[step] for step in reading.passes(window)])
                 for window in reading.unread
             ]
-            if is_first_look and reading.plan.is_search and reading.question.combine != "mean":
-                reading.windows = reading.windows + self._second_look(reading)
+            if is_first_look and reading.question.combine != "mean":
+                if reading.plan.is_search:
+                    reading.windows = reading.windows + self._second_look(reading)
+                elif reading.plan.focus:
+                    reading.windows = reading.windows + self._closest_sentence(reading)
 
     def outcomes(self) -> dict[str, Outcome]:
         return self._refused | {
@@ -110,10 +116,26 @@ class Layout:
             for sentence in sentences_in(self._request.text, offsets, window)
         ]
 
+    def _closest_sentence(self, reading: _Reading) -> list[Window]:
+        """Unless a window is plainly relevant, pick the later sentence most like the query."""
+        focus, tokens = reading.plan.focus, self._tokens[reading.reader]
+        assert focus
+        if any(not o.judged or o.probability("yes") >= _PLAINLY_RELEVANT for o in reading.outcomes):
+            return []
+        rated = [
+            (focus(tokens.ids[sentence.first : sentence.last]), sentence)
+            for window in reading.windows
+            if focus(tokens.ids[window.first : window.last]) >= _FOCUS
+            for sentence in sentences_in(self._request.text, tokens.offsets, window)
+            if sentence.first - window.first >= _START_TOKENS
+        ]
+        rating, best = max(rated, key=lambda pair: pair[0], default=(0, None))
+        return [best] if best and rating >= _FOCUS else []
+
     def _plan(self, question: Question, reader: Reader) -> _Reading:
         request = self._request
         if reader not in self._tokens:
-            self._tokens[reader] = reader.tokenizer.encode(request.text)
+            self._tokens[reader] = reader.encode(request.text)
         tokens = self._tokens[reader]
         check_readable("text", request.text, tokens)
         asked = (question.search_query if isinstance(question, YesNo) else None) or question.text
@@ -132,7 +154,9 @@ class Layout:
         is_whole = plan.is_search and len(tokens.ids) <= room
         size = min(room, question.window_tokens or (room if is_whole else plan.window))
         if (reader, size) not in self._windows:
-            self._windows[reader, size] = cut(request.text, tokens.offsets, size)
+            self._windows[reader, size] = cut(
+                request.text, tokens.offsets, size, overlap=not plan.focus
+            )
         return _Reading(question, reader, plan, self._windows[reader, size])
 
 

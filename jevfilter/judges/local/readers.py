@@ -12,7 +12,7 @@ from jevfilter.core.questions import OTHER, Choice, Question, YesNo
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.networks import Network
 from jevfilter.judges.prompts import spoken
-from jevfilter.judges.tokens import Ids, PlainTokenizer
+from jevfilter.judges.tokens import Ids, PlainTokenizer, Tokens
 
 Numbers = NDArray[np.float64]
 
@@ -54,6 +54,9 @@ class Plan:
     sentence by sentence. A reranker needs that to find a buried answer. An entailment model does
     not, and takes a sentence out of context for a violation."""
 
+    focus: Callable[[Sequence[int]], float] | None = None
+    """Rates a sentence's tokens. With it, windows do not overlap where they break between
+    sentences, and the sentence that rates highest is read again alone."""
     reply: int = 0
     """Tokens to leave free after the probe."""
 
@@ -67,6 +70,9 @@ class Reader(ABC):
         reserved = config["pad_token_id"] + 1 if "roberta" in config["model_type"] else 0
         self.max_tokens: int = min(MAX_TOKENS, length - reserved)
         self._network = network
+
+    def encode(self, text: str) -> Tokens:
+        return self.tokenizer.encode(text)
 
     @abstractmethod
     def plan(self, question: Question, context: str) -> Plan:

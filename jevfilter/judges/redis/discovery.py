@@ -56,7 +56,12 @@ class Discovery:
         info = newest.info.model_copy(
             update={
                 "capacity": min(max(2 * capacities[chosen], _MIN_CAPACITY), _MAX_CAPACITY),
-                "roles": newest.roles,
+                # During an upgrade, only what every worker of the pool can answer.
+                "roles": {
+                    r: f
+                    for r, f in newest.roles.items()
+                    if all(r in w.roles for w in pools[chosen])
+                },
                 "details": {"serves": newest.judge, "workers": str(len(pools[chosen]))}
                 | dict(newest.info.details),
             }

@@ -10,7 +10,7 @@ from jevfilter.core import questions as ours
 from jevfilter.core.answers import Answer, NotJudged
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.judges.jev_format import MAX_LEVELS
-from jevfilter.pipeline.filter import estimate_tokens
+from jevfilter.pipeline.passages import estimate_tokens
 from jevfilter.services.server import middleware
 from jevfilter.services.server.backend import Call
 from jevfilter.services.server.errors import ApiError, invalid

@@ -8,7 +8,6 @@ from pydantic import ConfigDict, Field
 
 from jevfilter._util.model import Probability
 from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict
-from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.services.moderation.audit import Audit, Known
 from jevfilter.services.moderation.client import ModerationClient
 from jevfilter.services.moderation.items import Item, ModerationEvent, checked_id, digest_of
@@ -35,6 +34,9 @@ class Filtering(_Body):
     token_budget: int | None = Field(default=None, ge=0)
     order: Literal["original", "ranked"] | None = None
     screen_injection: bool = False
+    compress: bool | None = None
+    sufficiency: bool | None = None
+    dedupe: bool | None = None
 
 
 class Filtered(_Body):
@@ -42,6 +44,8 @@ class Filtered(_Body):
     """The indices of the documents to pass on."""
 
     verdicts: tuple[PassageVerdict, ...]
+    sufficiency: Probability | None = None
+    """If it was asked for and judged, the probability that those answer the query."""
 
 
 class Content(_Body):
@@ -64,16 +68,14 @@ async def filter_documents(body: Filtering, request: Request) -> Response:
     """Keep or drop each document."""
     call = Call.of(request)
     await call.reserve(len(body.documents))
-    relevance = RelevanceFilter(
-        call.backend.judge,
-        policy=call.backend.relevance.policy,
-        timeout=call.backend.timeout,
-        **body.model_dump(exclude={"query", "documents", "history"}),
-    )
+    settings = body.model_dump(exclude={"query", "documents", "history"})
+    relevance = call.backend.relevance.with_settings(**settings)
     result = await relevance.afilter(
         body.query, body.documents, history=body.history, tenant=call.tenant
     )
-    return middleware.reply(Filtered(kept=result.indices, verdicts=result.verdicts))
+    return middleware.reply(
+        Filtered(kept=result.indices, verdicts=result.verdicts, sufficiency=result.sufficiency)
+    )
 
 
 @router.post("/v1/moderate", response_model=ModerationVerdict)

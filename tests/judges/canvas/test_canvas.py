@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from jevfilter import Choice, ConfigError, Score, YesNo
-from jevfilter.judges.canvas import wording
+from jevfilter.judges import wording
 from jevfilter.judges.canvas.compiler import Compiler, Frame
 from jevfilter.judges.canvas.scoring import Draw, average, score
 from jevfilter.judges.canvas.template import Slot, numbered_template

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from urllib.parse import urlencode
 
+import httpx
 import pytest
 import torch
 import transformers
@@ -25,6 +26,7 @@ from jevfilter import (
     TorchJudge,
     VllmJudge,
     YesNo,
+    resolve_judge,
 )
 from jevfilter._util import sync
 from jevfilter.cli.main import main
@@ -442,6 +444,14 @@ def test_the_next_token_read_matches_transformers(chat):
         assert 1 - answer.off_label == pytest.approx(sum(masses), abs=1e-4)
         shares = [mass / sum(masses) for mass in masses]
         assert list(answer.probabilities.values()) == pytest.approx(shares, abs=1e-4)
+
+
+def test_the_openai_judge_agrees_with_the_next_token_read(chat):
+    (model,) = httpx.get(f"{chat.url}/v1/models").json()["data"]
+    request = Request(text="The parcel came a week late.", questions={"q": YesNo(text="Late?")})
+    ours = resolve_judge(f"openai:{chat.url}/v1?model={model['id']}").ask(request).answers["q"]
+    exact = VllmJudge(chat.url, read="next-token").ask(request).answers["q"]
+    assert ours.probabilities == pytest.approx(exact.probabilities, abs=0.05)
 
 
 def test_whole_labels_likelihoods_match_transformers(chat):
