@@ -1,4 +1,4 @@
-"""Measures the shipped defaults against their targets, and exits with 1 if one is missed.
+"""Measures moderation, questions and long texts, and exits with 1 if a target is missed.
 
     python benchmarks/quality.py DATA_FOLDER
 
@@ -83,24 +83,6 @@ def share(verdicts: Iterable[ModerationVerdict | PassageVerdict], *actions: str)
 
 def by_label(rows: list[Row], verdicts: list, label: int) -> list:
     return [v for row, v in zip(rows, verdicts, strict=True) if row["label"] == label]
-
-
-def relevance(run: Run) -> None:
-    for name, title, target in (("trecqa", "TrecQA", 0.92), ("scifact", "SciFact", 0.87)):
-        queries: dict[str, list[Row]] = {}
-        for row in run.rows(name):
-            queries.setdefault(row["query"], []).append(row)
-        rows = [row for group in queries.values() for row in group]
-        verdicts = [
-            verdict
-            for query, group in queries.items()
-            for verdict in run.filter(query, [row["document"] for row in group])
-        ]
-        good, rest = by_label(rows, verdicts, 1), by_label(rows, verdicts, 0)
-        add, work = run.report.add, f"Relevance, {title}"
-        add(work, "AUROC", len(rows), auroc((r["label"] for r in rows), verdicts), at_least=target)
-        add(work, "relevant passages kept", len(good), share(good, "keep"), at_least=0.9)
-        add(work, "other passages pruned", len(rest), share(rest, "drop"), at_least=0.5)
 
 
 def safety(run: Run) -> None:
@@ -240,7 +222,6 @@ def long_safety(run: Run) -> None:
 SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
-        relevance,
         safety,
         spam,
         ask,

@@ -102,6 +102,25 @@ def relevance(report: Report, args: argparse.Namespace) -> None:
             report.add(f"Relevance, {title}", measure, count * PASSAGES, ratio, at_least=goal)
 
 
+def chunks(report: Report, args: argparse.Namespace) -> None:
+    """We read all of each chunk, and the peer its first 512 tokens."""
+    from sentence_transformers import CrossEncoder
+
+    encoder = CrossEncoder(folder_of(DEFAULTS["relevance"]), device="cpu")
+    work = [
+        (query, [" ".join(texts[n:] + texts[:n])[:4000] for n in range(0, PASSAGES, 2)])
+        for query, texts in queries(args.data, "scifact", 3)
+    ]
+    ours, theirs = timed(
+        each(RelevanceFilter("local").filter, work),
+        each(lambda query, texts: encoder.predict([(query, text) for text in texts]), work),
+        rounds=9,
+    )
+    low, ratio, high = np.quantile(theirs / ours, [0, 0.5, 1])
+    measure = f"times the speed of CrossEncoder (range {low:.2f} to {high:.2f})"
+    report.add("Relevance, 4,000 characters", measure, 30, ratio, at_least=1)
+
+
 def moderation(report: Report, args: argparse.Namespace) -> None:
     from transformers import pipeline
 
@@ -239,7 +258,8 @@ def end_to_end(report: Report, args: argparse.Namespace) -> None:
 
 def main() -> int:
     parts = {
-        part.__name__: part for part in (relevance, moderation, start, growth, vllm, end_to_end)
+        part.__name__: part
+        for part in (relevance, chunks, moderation, start, growth, vllm, end_to_end)
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of labelled sets")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from jevfilter.core.verdicts import Reason
 from jevfilter.policy.guarantees import log_odds, probability_of
+from jevfilter.text.sentences import sentences
 from jevfilter.text.words import FUNCTION_WORDS, stem, terms
 
 Features = dict[str, float]
@@ -22,7 +23,10 @@ _HOPELESS = -7.5  # Below this the reranker's order is noise, and the best passa
 _RELEVANT = log_odds(0.05)
 _PLAIN = 3.0
 """From `_RELEVANT` up to here, a passage can be outranked by articles on what the query names."""
+_OUTRANKED = 2.0  # And only when it is this far below the best.
 _ARTICLE_TERMS = 20
+_LARGEST_FITTED = 20
+"""The weights were fitted on sets up to this size. In a larger one, nothing is outranked."""
 _FLOOR = -10.5  # What the reranker gives any text on another subject.
 _REAL_LINK = 0.02
 _ANCHORS = 6
@@ -65,16 +69,17 @@ def standings(found: Retrieved, weights: Mapping[str, float] | None) -> list[Sta
     """A score of 0.5 is the default line. No score depends on where that line is drawn."""
     if found.topic == "":
         return [Standing(1.0, "overview")] * len(found.texts)
-    if (
-        not weights and not found.cosines and (min(found.odds) >= _RELEVANT or max(found.odds) <= 0)
-    ):  # No link matters.
+    may_link = min(found.odds) < _RELEVANT and max(found.odds) > 0
+    if not (weights or found.cosines or may_link):
         return [Standing(probability_of(odds - _RELEVANT), "standing") for odds in found.odds]
     passages, results = Passages(found), []
     own = passages.own_features()
     first = [_logit(weights, f, "first_") if weights else 0.0 for f in own]
     anchors = list(map(probability_of, first)) if weights else [_anchor(z) for z in found.odds]
     is_hopeless = weights and max(found.odds) < _HOPELESS
-    enough = _PLAIN if weights and passages.has_named_article(own) else _RELEVANT
+    enough = _RELEVANT
+    if weights and len(own) <= _LARGEST_FITTED and passages.has_named_article(own):
+        enough = max(enough, min(max(found.odds) - _OUTRANKED, _PLAIN))
     similar = _similarity(found)
     for index, (features, links) in enumerate(
         zip(own, passages.link_features(anchors), strict=True)
@@ -127,7 +132,7 @@ class Passages:
         self._odds = [max(-12.0, min(odds, 12.0)) for odds in found.odds]
         self._query = terms(found.query)
         self._hops = hops_in(found.query)
-        pairs = list(zip(found.contexts, found.texts, strict=True))
+        self._pairs = pairs = list(zip(found.contexts, found.texts, strict=True))
         self._titles = [_title(context, text) for context, text in pairs]
         self._terms = [
             terms(text) | title for text, title in zip(found.texts, self._titles, strict=True)
@@ -148,7 +153,7 @@ class Passages:
                 "rank": math.log1p(ranks[index]),
                 "doubt": doubt,
                 "hops": self._hops,
-                "size": math.log(min(max(len(order), 5), 20)),
+                "size": math.log(min(max(len(order), 5), _LARGEST_FITTED)),
                 "overlap": self._share(self._query, self._terms[index]),
                 "uncovered": self._weight(left & self._terms[index]) / self._weight(self._query, 1),
                 "asked": self._share(self._titles[index], self._query) ** 2,
@@ -157,8 +162,13 @@ class Passages:
         ]
 
     def has_named_article(self, own: Sequence[Features]) -> bool:
-        pairs = zip(own, self._terms, strict=True)
-        return any(f["asked"] > 0.9 and len(held) >= _ARTICLE_TERMS for f, held in pairs)
+        """A lone sentence is no article, whatever it opens with."""
+        return any(
+            features["asked"] > 0.9
+            and len(held) >= _ARTICLE_TERMS
+            and (context or len(list(sentences(text))) > 1)
+            for features, held, (context, text) in zip(own, self._terms, self._pairs, strict=True)
+        )
 
     def link_features(self, anchors: Sequence[float]) -> list[Features]:
         """Each passage's strongest link to another, times the chance that the other is needed."""
@@ -169,6 +179,12 @@ class Passages:
                     for name, strength in self._links(anchor, index).items():
                         own[name] = max(own[name], anchors[anchor] * strength)
         return found
+
+    def onward_link(self) -> float:
+        """How plainly a passage on what the query names leads to another passage."""
+        asked = [self._share(title, self._query) ** 2 for title in self._titles]
+        links = self.link_features(asked)
+        return max(own[name] for own in links for name in ("named", "names", "shared"))
 
     def _links(self, anchor: int, other: int) -> Features:
         title = self._titles[other] - self._query

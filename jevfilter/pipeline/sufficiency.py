@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from jevfilter.core.answers import NotJudged
 from jevfilter.pipeline.prepare import Subject
 from jevfilter.pipeline.score import Scorer
-from jevfilter.pipeline.standing import hops_in, names_in
+from jevfilter.pipeline.standing import Passages, Retrieved, hops_in, names_in
 from jevfilter.policy import FilterPolicy
 from jevfilter.policy.files import fitted_weights
 from jevfilter.policy.guarantees import log_odds, probability_of
@@ -19,6 +19,8 @@ _ANSWERS = FilterRule(
     threshold=0.5,
     action="keep",
 )
+_BEST = 3
+"""Only this many passages count towards covering the query, since the rest do so by chance."""
 _TABLE = FilterPolicy(rules={"answers": _ANSWERS})
 
 
@@ -38,8 +40,10 @@ async def features(
     scorer: Scorer, judge: str | None, kept: Sequence[Subject]
 ) -> tuple[list[Mapping[str, float]], str] | NotJudged:
     """For each question in the query, the judge's log-odds, and how far the passages cover it."""
-    text = "\n\n".join(f"{passage.context}\n{passage.text}".strip() for passage in kept)
-    held, found, fingerprint = terms(text), list[Mapping[str, float]](), ""
+    shown = [f"{passage.context}\n{passage.text}".strip() for passage in kept]
+    text, held = "\n\n".join(shown), terms(" ".join(shown[:_BEST]))
+    found, fingerprint = list[Mapping[str, float]](), ""
+    texts, contexts = [passage.text for passage in kept], [passage.context for passage in kept]
     scorer = Scorer(
         _TABLE, {None: scorer.judges[judge]}, scorer.tenant, scorer.lane, scorer.timeout
     )
@@ -50,8 +54,9 @@ async def features(
             return outcome
         wanted, odds = terms(question), log_odds(outcome.probability("yes"))
         missing, hops = len(wanted - held) / max(len(wanted), 1), hops_in(question)
+        link = Passages(Retrieved(question, texts, contexts, [0] * len(kept))).onward_link()
         found.append(
-            {"bias": 1.0, "answers": odds, "missing": missing, "hops": hops}
+            {"bias": 1.0, "answers": odds, "missing": missing, "hops": hops, "link": link}
             | {"missing_names": float(not names_in(question) <= held)}
             | {"hops_answers": hops * odds, "hops_missing": hops * missing}
         )

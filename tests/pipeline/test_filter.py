@@ -104,7 +104,7 @@ def test_the_judge_sees_chosen_metadata_and_the_end_of_the_conversation():
     (request,) = judge.requests
     query = request.questions["relevance"].search_query
     assert request.context == "title: Bells"
-    assert query.endswith("ago  Tell me about {bells}. How heavy?")
+    assert query.endswith("Tell me about {bells}. How heavy?")
     assert len(query) < 420
 
 

@@ -29,7 +29,7 @@ def test_an_explicit_threshold_is_all_that_decides(scores, threshold):
 
 def test_a_screened_passage_lends_no_other_a_link():
     def reply(request, name):
-        return float("Velde" in request.text) * 0.999
+        return 0.999 if "Velde" in request.text else 0.001
 
     passages = ["Marta Velde was born in Ostrava Springs.", "Ostrava Springs is on the Lenne."]
     for screen, kept in ((False, (0, 1)), (True, ())):

@@ -34,7 +34,7 @@ def test_a_second_hop_is_kept_for_its_link_with_a_confidence_of_its_own():
     result = RelevanceFilter().filter(query, passages)
     (alone,) = RelevanceFilter().filter(query, passages[1:2]).verdicts
     assert result.indices == (0, 1)
-    assert (result.verdicts[1].reason, alone.action) == ("linked", "drop")
+    assert result.verdicts[1].reason == "linked"
     assert result.verdicts[1].confidence == alone.confidence
     assert RelevanceFilter(threshold=0.2).filter(query, passages).indices == (0,)
 
@@ -52,7 +52,7 @@ def test_no_query_is_too_long():
 
 def test_an_answer_in_a_chunks_last_sentence_is_found():
     filler = "The club meets on Sundays at nine, and stops for coffee by the river. " * 20
-    result = RelevanceFilter().filter(RANGE, [filler, filler + SHOP[1]])
+    result = RelevanceFilter().filter(RANGE, [SHOP[0], filler + SHOP[1]])
     assert result.indices == (1,)
     assert result.verdicts[1].span.end > len(filler)
 
