@@ -17,6 +17,8 @@ from jevfilter.text.queries import overview_topic, searches
 
 _REPLACED = NotJudged(cause="unavailable", message="the model was replaced midway")
 _INLINE_CHARACTERS = 30_000
+_MULTILINGUAL_SHIFT = 1.0
+"""Log-odds. That reranker is less sure of a relevant passage, above all across languages."""
 
 
 async def assess(
@@ -71,11 +73,12 @@ async def retrieved_set(
             else:
                 evidence[index][name] = replace(evidence[index][name], outcome=own[name].outcome)
         members = list(cosines)
+    shift = 0 if is_english else _MULTILINGUAL_SHIFT
     return members, Retrieved(
         " ".join(asked),
         [subjects[n].text for n in members],
         [subjects[n].context for n in members],
-        [_odds(evidence[n][name].outcome) for n in members],
+        [_odds(evidence[n][name].outcome) + shift for n in members],
         [[_yes(own[search]) for own in cosines.values()] for search in weak] if cosines else (),
         topic,
     )

@@ -3,6 +3,7 @@
 Stored guarantees rest on these features, so a change needs a new `SetModel.version`.
 """
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -32,6 +33,7 @@ _REAL_LINK = 0.02
 _ANCHORS = 6
 _SIMILAR, _ON_TOPIC, _VERY_SIMILAR = 0.21, 0.15, 0.42  # Cosines.
 _MOST_SIMILAR = 3
+_CLEAR_LEAD = 0.1  # The nearest passage also passes when it is this far ahead of the next.
 _LINKS_ONLY = {"own": 1.0, "bias": -_RELEVANT, "bridge": 8.0}
 _LINKS = ("named", "names", "shared", "bridge")
 
@@ -119,6 +121,8 @@ def _similarity(found: Retrieved) -> list[float]:
         order = sorted(range(len(best)), key=lambda n: -cosines[n] - found.odds[n] / 100)
         for rank, index in enumerate(order):
             floor = _SIMILAR if rank < _MOST_SIMILAR else _VERY_SIMILAR
+            if rank == 0 and len(order) > _MOST_SIMILAR:
+                floor = min(floor, sorted(cosines)[-2] + _CLEAR_LEAD)
             best[index] = max(
                 best[index], 10 * (cosines[index] - (_ON_TOPIC if found.topic else floor))
             )
@@ -138,7 +142,8 @@ class Passages:
             terms(text) | title for text, title in zip(found.texts, self._titles, strict=True)
         ]
         self._names = [names_in(f"{context} {text}") - self._query for context, text in pairs]
-        self._counts = Counter(term for own in self._terms for term in own)
+        self._counts = Counter(itertools.chain(*self._terms))
+        self._subjects = [title - self._query for title in self._titles]
 
     def own_features(self) -> list[Features]:
         order = sorted(range(len(self._odds)), key=lambda index: -self._odds[index])
@@ -175,7 +180,7 @@ class Passages:
         found = [dict.fromkeys(_LINKS, 0.0) for _ in anchors]
         for anchor in sorted(range(len(anchors)), key=lambda n: -anchors[n])[:_ANCHORS]:
             for index, own in enumerate(found):
-                if index != anchor and anchors[anchor] > 0.02:
+                if index != anchor and anchors[anchor] > 0.02 and self._may_link(anchor, index):
                     for name, strength in self._links(anchor, index).items():
                         own[name] = max(own[name], anchors[anchor] * strength)
         return found
@@ -186,15 +191,22 @@ class Passages:
         links = self.link_features(asked)
         return max(own[name] for own in links for name in ("named", "names", "shared"))
 
+    def _may_link(self, anchor: int, other: int) -> bool:
+        return not (
+            self._names[anchor].isdisjoint(self._names[other])
+            and self._subjects[other].isdisjoint(self._terms[anchor])
+            and self._subjects[anchor].isdisjoint(self._terms[other])
+        )
+
     def _links(self, anchor: int, other: int) -> Features:
-        title = self._titles[other] - self._query
+        title = self._subjects[other]
         named = self._share(title, self._terms[anchor]) ** 2
         shared = sum(
             1 / max(self._counts[n] - 1, 1) ** 1.5 for n in self._names[anchor] & self._names[other]
         )
         return {
-            "named": named * min(1, 2 * self._weight(title)),
-            "names": self._share(self._titles[anchor] - self._query, self._terms[other]) ** 2,
+            "named": named and named * min(1, 2 * self._weight(title)),
+            "names": self._share(self._subjects[anchor], self._terms[other]) ** 2,
             "shared": 1 - math.exp(-shared / 2),
             "bridge": float(len(title) > 1 and title <= self._names[anchor]),
         }
@@ -203,7 +215,7 @@ class Passages:
         return sum(1 / math.sqrt(self._counts[term] or 1) for term in sorted(some)) or otherwise
 
     def _share(self, some: set[str], among: set[str]) -> float:
-        return self._weight(some & among) / self._weight(some, 1)
+        return self._weight(held) / self._weight(some) if (held := some & among) else 0.0
 
 
 def hops_in(query: str) -> float:

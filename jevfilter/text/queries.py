@@ -60,6 +60,7 @@ _MACHINE_LINE = re.compile(
     r"|```|[$>#] |at [\w.$]+\()"
     r"|\A\W{0,2}\d[\d:/.T -]{6,}|\b(?:INFO|DEBUG|TRACE|WARN|WARNING)\b"
 )
+_ITEM = re.compile(r"^ ?(?:[-*•]|\d{1,2}[.)]) +(.*\S)", re.MULTILINE)
 _TIME = re.compile(r"\A\W*\d[\d:/.,TZ+ -]{6,}\W*")
 
 
@@ -105,6 +106,11 @@ def overview_topic(query: str) -> str | None:
 
 def _parts(query: str) -> tuple[list[str], list[str]]:
     errors, text = _errors_and_prose(query)
+    if not errors and len(items := _ITEM.findall(query)) > 1:
+        asked, background = _parts(rest) if (rest := _ITEM.sub("", query).strip()) else ([], [])
+        if any(item.endswith("?") for item in items) or not rest.endswith("?"):
+            return [*items, *asked], background
+        return asked, [*items, *background]  # Such as what was tried, before the question.
     found = [text[span.start : span.end] for span in sentences(text)]
     if len(found) == 1 and not errors and text == one_line(query) and not _rambles(text):
         return (several, [query]) if (several := _questions(text)) else ([query], [])

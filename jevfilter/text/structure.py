@@ -14,7 +14,7 @@ _TABLE = re.compile(
     r"^[^\n|]*\|.*\n(?=[^\n]*-)(?=[^\n]*\|)[ \t|:\r-]+$(?:\n[^\n|]*\|.*)+", re.MULTILINE
 )
 _CELL = re.compile(r"(?:\\\||[^|\n])+")
-_CAMEL_CASE = re.compile(r"(?<=[a-z]{3})(?=[A-Z][a-z]{2})|(?<=[A-Z]{3})(?=[A-Z][a-z]{2})")
+_CAMEL_CASE = re.compile(r"[A-Z](?=[a-z]{2})(?<=[a-z]{3}.|[A-Z]{3}.)")
 _HEADER_CHARACTERS = 40
 
 

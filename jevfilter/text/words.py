@@ -32,18 +32,24 @@ _FOREIGN_WORDS = frozenset(
 )
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+")
+_ASCII_WORD = re.compile("[A-Za-z0-9]+")  # The same there, and faster.
 _OTHER_SCRIPT = re.compile("[\u0370-\u1dff\u2e80-\ud7ff]")
-_ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|ed|es|(?<!s)s|e|y)\Z")
+_ENDINGS = ("ies", "ied", "ing", "ed", "es", "s", "e", "y")
 _FOREIGN_SHARE = 0.12
 
 
 def words(text: str) -> list[str]:
     """In a script with no spaces, each pair of characters counts as a word."""
-    return _WORD.findall(text)
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text)
 
 
 def stem(word: str) -> str:
-    return _ENDING.sub("", word.lower())
+    word = word.lower()
+    if word.endswith(_ENDINGS) and not word.endswith("ss"):
+        for ending in _ENDINGS:
+            if word.endswith(ending) and len(word) - len(ending) >= 3:
+                return word[: -len(ending)]
+    return word
 
 
 def terms(text: str) -> set[str]:
@@ -54,6 +60,8 @@ def terms(text: str) -> set[str]:
 def is_foreign(text: str) -> bool:
     """Whether it is in another language than English. Names, code and a quoted phrase are not."""
     found, english, foreign = words(text), 0, 0
+    if text.isascii() and _FOREIGN_WORDS.isdisjoint(map(str.lower, found)):
+        return False
     for place, word in enumerate(found):
         if not word.isascii() and _OTHER_SCRIPT.search(word):
             # A lone Greek letter is a symbol.

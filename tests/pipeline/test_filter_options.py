@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import jevfilter
 from jevfilter import ConfigError, Passage, RelevanceFilter
+from jevfilter.pipeline.standing import Retrieved, standings
+from jevfilter.policy.files import fitted_weights
 from jevfilter.testing import ScriptedJudge
 
 LONG = "Cats purr all day long. Gold is here. Dogs bark all night long."
@@ -118,3 +120,17 @@ def test_over_http(service, judge):
     reply = httpx.post(f"{service.server(judge)}/v1/filter", json=body).json()
     assert (reply["kept"], reply["verdicts"][0]["compressed"]) == ([0], "Gold is here.")
     assert reply["sufficiency"] == pytest.approx(0.99)
+
+
+def test_the_features_that_stored_guarantees_rest_on_have_not_changed():
+    """If this fails, add a `SetModel.version`, and keep the old features."""
+    texts = [
+        "Marta Velde (born 1961) is a painter from Ostrava Springs.",
+        "Ostrava Springs is a town on the Lenne. Its bridges were painted in 1961.",
+        "Rivers run downhill.",
+    ]
+    query = "Which river runs through the town where Marta Velde was born?"
+    found = Retrieved(query, texts, ["", "", "title: River"], [4, -9, -7], [[0.5, 0.1, 0.3]])
+    weights = dict.fromkeys(next(iter(fitted_weights()["by_set"].values())), 0.3)
+    scores = [[round(s.score, 4) for s in standings(found, w)] for w in (weights, None)]
+    assert scores == [[0.999, 0.326, 0.7109], [0.999, 0.8582, 0.7109]]

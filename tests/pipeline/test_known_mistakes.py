@@ -125,7 +125,7 @@ def test_one_oversized_item_fails_alone():
 
 
 def test_a_larger_batch_costs_no_more_work_for_each_item(monkeypatch):
-    reader, lengths = reader_for("relevance"), []
+    reader, lengths = reader_for("search"), []
     network = reader._network
     monkeypatch.setattr(reader, "_network", lambda i: lengths.append(len(i["ids"])) or network(i))
     texts = [ANSWER, everyday_text(1500), "Short."]
@@ -159,7 +159,7 @@ def test_a_fault_is_neither_allowed_nor_a_violation(reply):
 
 
 def test_a_nan_from_the_model_is_not_judged(monkeypatch):
-    monkeypatch.setattr(reader_for("relevance"), "_network", lambda _: np.array([[np.nan]]))
+    monkeypatch.setattr(reader_for("search"), "_network", lambda _: np.array([[np.nan]]))
     assert RelevanceFilter().filter(QUERY, [ANSWER]).verdicts[0].not_judged.cause == "bad_answer"
 
 

@@ -25,7 +25,9 @@ from jevfilter.policy.guarantees import digest
 from jevfilter.policy.rules import ModerationRule
 from jevfilter.testing import ScriptedJudge
 from jevfilter.text.disguises import undisguised
+from jevfilter.text.queries import searches
 from jevfilter.text.sentences import claims
+from jevfilter.text.words import is_foreign, terms
 from langchain_jevfilter import JevFilterModeration
 from support.moderation import stated
 
@@ -170,6 +172,10 @@ def test_a_step_does_not_change_without_a_new_version():
     found = {
         "disguises": [(p := undisguised(t)) and [p.text, list(p.origins)] for t in texts],
         "claims": [[(span.start, span.end) for span in claims(text)] for text in texts],
+        "search": [
+            (searches(a.replace("。", "? What is it,"), [b]), is_foreign(a), sorted(terms(a)))
+            for a, b in itertools.pairwise(texts)
+        ],
         "context": [
             (prepare.with_history(a, [b, a]), prepare.context_of({"title": a, "none": None}))
             for a, b in itertools.pairwise(texts)
@@ -178,6 +184,7 @@ def test_a_step_does_not_change_without_a_new_version():
     assert {step: digest(results) for step, results in found.items()} == {
         "disguises": "bcc444a78ac7dd62",
         "claims": "491ea529176b2d15",
+        "search": "7dfdae3e666bf0ad",
         "context": "7332a85892b4268e",
     }
 

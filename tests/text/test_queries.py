@@ -7,7 +7,19 @@ from hypothesis import strategies as st
 from jevfilter.text.queries import MAX_CHARACTERS, MAX_SEARCHES, overview_topic, searches
 from jevfilter.text.words import is_foreign
 
-PIECES = ["How do I ", "what is ", "hi, ", "? ", ". ", "\n", "  ", "KeyError: ", "rent ", "猫"]
+PIECES = [
+    "How do I ",
+    "what is ",
+    "hi, ",
+    "? ",
+    ". ",
+    "\n",
+    "  ",
+    "KeyError: ",
+    "\n- ",
+    "rent ",
+    "猫",
+]
 TYPED = st.lists(st.sampled_from(PIECES) | st.text(max_size=5), max_size=400).map("".join)
 
 
@@ -28,6 +40,15 @@ def test_several_questions_are_searched_for_apart():
     found = searches("How do I reset my password, and what is the price of the team plan?")
     assert found.asked == ["How do I reset my password", "what is the price of the team plan?"]
     assert searches("Is there parking? Where is the pool?").asked[1] == "Where is the pool?"
+
+
+def test_each_item_of_a_list_is_searched_for():
+    assert searches("1. parking?\n2. breakfast time?\n3. wifi").asked[1:] == [
+        "breakfast time?",
+        "wifi",
+    ]
+    found = searches("- restarted it\n- cleared the cache\nWhy does login still fail?")
+    assert found == (["Why does login still fail?"], ["restarted it", "cleared the cache"])
 
 
 def test_greetings_and_thanks_are_left_out():

@@ -90,10 +90,11 @@ class Layout:
                 for window in reading.unread
             ]
             if is_first_look and reading.question.combine != "mean":
-                if reading.plan.is_search:
-                    reading.windows = reading.windows + self._second_look(reading)
-                elif reading.plan.focus:
-                    reading.windows = reading.windows + self._closest_sentence(reading)
+                plan = reading.plan
+                again = self._second_look(reading) if plan.is_search or plan.focus else []
+                if plan.focus:
+                    again += [one for one in self._closest_sentence(reading) if one not in again]
+                reading.windows = reading.windows + again
 
     def outcomes(self) -> dict[str, Outcome]:
         return self._refused | {
