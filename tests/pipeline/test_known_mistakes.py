@@ -39,7 +39,10 @@ def everyday_text(characters):
 
 
 def reader_for(role):
-    question = YesNo(text="Is it?", search_query="q" if role == "relevance" else None)
+    if role == "search":
+        RelevanceFilter().filter("q", ["warm up"])
+        return loaded.readers[DEFAULTS["relevance"], Reading("int8", role)]
+    question = YesNo(text="Is it?")
     LocalJudge().ask(Request(text="warm up", questions={"q": question}))
     return loaded.readers[DEFAULTS[role], Reading("int8", "next-token")]
 
