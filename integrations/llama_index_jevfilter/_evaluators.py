@@ -52,7 +52,7 @@ class _Evaluator(BaseEvaluator):
             result.invalid_result, result.invalid_reason = True, str(error)
         return result
 
-    evaluate = sync.blocking(aevaluate)  # type: ignore[assignment]
+    evaluate = sync.blocking(aevaluate)  # type: ignore[arg-type]
 
 
 class JevFilterRelevancyEvaluator(_Evaluator):

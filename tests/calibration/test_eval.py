@@ -53,6 +53,7 @@ def test_worked_values_for_a_filter(evaluate):
             "calibration_error": (0.08 + 0.83 + 0.28 + 0.97) / 5,
             "brier": (0.08**2 + 0.83**2 + 0.99**2 + 0.28**2 + 0.02**2) / 5,
             "recall_per_query": 0.75,
+            "complete": 1 / 2,
             "ndcg": (1.5 / (1 + 1 / math.log2(3)) + 1) / 2,
             "tokens_saved": 2 / 5,
         }

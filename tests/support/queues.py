@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jevfilter import RedisJudge, Worker
+from jevfilter import NotJudgedError, RedisJudge, Worker
 from jevfilter._util import sync
 from jevfilter.broker.address import parse_queue
 from jevfilter.services.inference.status import statuses
@@ -101,7 +101,12 @@ class Queue(contextlib.ExitStack):
         model = model or parse_queue(url or self.url, None).model
         before = {worker.name for worker in self.ready(url, model)}
         yield
-        wait_for(lambda: {w.name for w in self.ready(url, model)} - before, seconds, "a worker")
+
+        def newcomers():
+            with contextlib.suppress(NotJudgedError):  # Under load, a sentinel may miss a ping.
+                return {worker.name for worker in self.ready(url, model)} - before
+
+        wait_for(newcomers, seconds, "a worker")
 
     def worker(self, judge=None, url=None, wait=True, may_fail=False, **options):
         """Start one on a thread. `finished` is its future."""

@@ -49,7 +49,8 @@ def tiny_checkpoint():
     """Train it, unless that was done with the same recipe and layout."""
     canvas = ROOT / "jevfilter" / "judges" / "canvas"
     sources = [ROOT / "scripts" / name for name in ("tiny_checkpoint.py", "parcels.py")]
-    sources += [canvas / f"{name}.py" for name in ("wording", "template", "compiler", "reference")]
+    sources += [canvas.parent / "wording.py"]
+    sources += [canvas / f"{name}.py" for name in ("template", "compiler", "reference")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     folder = ROOT / "build" / f"tiny-{digest[:12]}"
     with FileLock(ROOT / "build" / "tiny.lock"):

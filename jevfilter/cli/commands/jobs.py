@@ -31,9 +31,12 @@ class Job(ABC):
 
     heading_column: str | None = None
 
-    def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
-        """Group the rows that must be decided together."""
-        return ([row] for row in rows)
+    heeds_pauses = False
+    """Whether a pause in live input ends a batch."""
+
+    def batches(self, rows: Iterable[Row | None]) -> Iterator[list[Row]]:
+        """Group the rows that must be decided together. `None` is a pause in the input."""
+        return ([row] for row in rows if row is not None)
 
     async def run(self, batch: list[Row]) -> list[Result]:
         """Report on every row of a batch, bad ones included."""
@@ -73,25 +76,32 @@ class FilterJob(Job):
     def __init__(self, relevance: RelevanceFilter, text_column: str, shown: Sequence[str]) -> None:
         self._filter = relevance
         self._policy = relevance.policy.for_filter()
+        own = self._policy.by_passage()
+        self._needs_whole_sets = own.has_limits or own.compress or own.sufficiency
+        self.heeds_pauses = self._policy.has_limits and not self._needs_whole_sets
         self._shown = shown
         self.judge = relevance.judge
         self.text_column = text_column
         self.columns = ["query", text_column, *shown]
 
-    def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
-        policy = self._policy
-        if not (policy.has_limits or policy.compress or policy.sufficiency):
+    def batches(self, rows: Iterable[Row | None]) -> Iterator[list[Row]]:
+        if not (self._policy.has_limits or self._needs_whole_sets):
             yield from super().batches(rows)
             return
         batch: list[Row] = []
         current: object = None
         for row in rows:
+            if row is None:
+                if batch:
+                    yield batch
+                batch = []
+                continue
             query: object
             try:
                 query = self.read(row)[0]
             except RowError:
                 query = current
-            is_full = len(batch) == _LARGEST_SET and not policy.by_passage().has_limits
+            is_full = len(batch) == _LARGEST_SET and not self._needs_whole_sets
             if batch and (query != current or current is None or is_full):
                 yield batch
                 batch = []
@@ -117,9 +127,8 @@ class FilterJob(Job):
         return [verdict.summary() | shared for verdict in result.verdicts]
 
     async def unjudged(self, outcome: NotJudged) -> Report:
-        return (await self._filter._unscored(outcome)).summary() | (
-            {"sufficiency": None} if self._policy.sufficiency else {}
-        )
+        shared = {"sufficiency": None} if self._policy.sufficiency else {}
+        return (await self._filter._unscored(outcome)).summary() | shared
 
     def flatten(self, report: Report) -> Report:
         keys = ["reason", "compressed"] if self._policy.compress else ["reason"]

@@ -4,6 +4,7 @@ import argparse
 import io
 import sys
 from contextlib import closing
+from pathlib import Path
 
 from jevfilter.cli.commands.jobs import Job
 from jevfilter.cli.commands.status_codes import (
@@ -47,7 +48,8 @@ def _run(args: argparse.Namespace, progress: Progress) -> int:
 def _stream(args: argparse.Namespace, progress: Progress) -> None:
     job: Job = args.job(args)
     writer = _writer(args.format or ("table" if sys.stdout.isatty() else "jsonl"), job)
-    with closing(results(job, read_rows(args.file, job.columns, args.encoding))) as stream:
+    rows = read_rows(args.file, job.columns, args.encoding)
+    with closing(results(job, rows, is_live=not Path(args.file).is_file())) as stream:
         for result in stream:
             writer.write(result)
             progress.count(result)

@@ -3,7 +3,7 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 
 from jevfilter._util import sync
@@ -13,9 +13,10 @@ from jevfilter.cli.io.writing import Result
 
 # Reading ahead of the judge's capacity keeps it busy while a slow row holds up the output.
 _READ_AHEAD = 4
+_PAUSE_SECONDS = 1.0
 
 
-def results(job: Job, rows: Iterable[Row]) -> Generator[Result, None, None]:
+def results(job: Job, rows: Iterable[Row], is_live: bool = False) -> Generator[Result, None, None]:
     """Yield each row's result once those before it are out, without waiting for more input."""
     capacity = job.judge.describe().capacity
     semaphore = asyncio.Semaphore(capacity)
@@ -29,7 +30,7 @@ def results(job: Job, rows: Iterable[Row]) -> Generator[Result, None, None]:
 
     def read() -> None:
         try:
-            for batch in job.batches(rows):
+            for batch in job.batches(_with_pauses(rows) if is_live and job.heeds_pauses else rows):
                 pending.put(sync.submit(run(batch)))
                 if stopped.is_set():
                     return
@@ -50,3 +51,30 @@ def results(job: Job, rows: Iterable[Row]) -> Generator[Result, None, None]:
         for left in [item, *(pending.get() for _ in range(pending.qsize()))]:
             if isinstance(left, Future):
                 left.cancel()
+
+
+def _with_pauses(rows: Iterable[Row]) -> Iterator[Row | None]:
+    """Add a `None` whenever the writer pauses: it may be waiting for our answer."""
+    arrived: queue.Queue[Row | Exception | None] = queue.Queue(_READ_AHEAD)
+
+    def read() -> None:
+        try:
+            for row in rows:
+                arrived.put(row)
+        except Exception as error:
+            arrived.put(error)
+        else:
+            arrived.put(None)
+
+    threading.Thread(target=read, name="jevfilter-input", daemon=True).start()
+    while True:
+        try:
+            item = arrived.get(timeout=_PAUSE_SECONDS)
+        except queue.Empty:
+            yield None
+            continue
+        if isinstance(item, Exception):
+            raise item
+        if item is None:
+            return
+        yield item

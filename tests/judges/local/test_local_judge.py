@@ -139,8 +139,8 @@ def test_each_built_in_rule_fires_on_a_plain_case(policy, text, rule):
 
 def test_a_title_and_a_conversation_make_a_passage_relevant():
     passage = Passage(text="It weighs 13 tonnes.", metadata={"title": "The great bell Big Ben"})
-    titled = RelevanceFilter(metadata_keys=["title"])
-    assert RelevanceFilter().filter("What is Big Ben?", [passage]).indices == ()
+    titled = RelevanceFilter(metadata_keys=["title"], threshold=0.08)
+    assert RelevanceFilter(threshold=0.08).filter("What is Big Ben?", [passage]).indices == ()
     assert titled.filter("What is Big Ben?", [passage]).indices == (0,)
     assert titled.filter("Tell me more.", [passage]).indices == ()
     assert titled.filter("Tell me more.", [passage], history=["What is Big Ben?"]).indices == (0,)
