@@ -29,7 +29,7 @@ from support.stub_server import StubServer
 ONE_GPU = 57
 """Reads a second, as openjev reports for an RTX PRO 6000."""
 
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 CONTROL = ["<pad>", "<bos>", "<|turn>", "<turn|>", "<|channel>", "<channel|>"]
 AT_ONCE = 64
 QUESTIONS = {

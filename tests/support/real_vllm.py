@@ -13,10 +13,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from jevfilter.judges.checkpoint import Checkpoint
 from support.processes import ROOT, free_port, running, wait_for
 
 BIN = ROOT / ".venv-vllm" / "bin"
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 CONTEXT_LENGTH = 512
 ENGINE = {
     "dtype": "float32",
@@ -43,6 +44,10 @@ def environment():
         "GLOO_SOCKET_IFNAME": "lo",
         "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]),
     }
+
+
+def chat_folder():
+    return Checkpoint(CHAT_MODEL).download()
 
 
 def tiny_checkpoint():

@@ -18,7 +18,7 @@ from jevfilter.judges.tokens import PlainTokenizer
 
 CONTROL = ["<bos>", "<pad>", "<|turn>", "<turn|>", "<|channel>", "<channel|>"]
 TOKENIZERS = [  # byte-level BPE with and without split digits, Unigram, and WordPiece
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "openai-community/gpt2",
     "FacebookAI/xlm-roberta-base",
     "google-bert/bert-base-cased",

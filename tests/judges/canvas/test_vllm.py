@@ -39,7 +39,7 @@ from jevfilter.judges.http import Server
 from jevfilter.judges.startup import StaleError
 from support import real_vllm
 from support.processes import ROOT
-from support.real_vllm import CHAT_MODEL, CONTEXT_LENGTH
+from support.real_vllm import CONTEXT_LENGTH, chat_folder
 from tiny_checkpoint import SLIDING_WINDOW
 
 pytestmark = pytest.mark.vllm
@@ -77,7 +77,7 @@ def background(vllm_starting, vllm_environment, tiny, tmp_path_factory):
     command = [real_vllm.BIN / "python", "-m", "support.in_process"]
     command += [f"vllm:{tiny}?{urlencode(options)}", folder]
     with (
-        real_vllm.serve(CHAT_MODEL, tmp_path_factory.mktemp("chat")) as chat,
+        real_vllm.serve(chat_folder(), tmp_path_factory.mktemp("chat")) as chat,
         (folder / "out").open("w") as out,
         (folder / "log").open("w") as log,
         subprocess.Popen(command, env=vllm_environment, stdout=out, stderr=log) as process,
@@ -430,8 +430,8 @@ def test_the_next_token_read_matches_transformers(chat):
     ]
     request = Request(text=text, questions=asked, lane="bulk")
     answers = VllmJudge(chat.url, read="next-token").ask(request).answers
-    tokenizer = transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)
-    model = transformers.AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(chat_folder())
+    model = transformers.AutoModelForCausalLM.from_pretrained(chat_folder(), dtype=torch.float32)
     for (wording, answer), labels in zip(answers.items(), spellings, strict=True):
         turn = [{"role": "user", "content": f"{text}\n\n{wording}"}]
         inputs = tokenizer.apply_chat_template(
@@ -462,8 +462,8 @@ def test_whole_labels_likelihoods_match_transformers(chat):
         .ask(Request(text=text, questions={"q": question}))
         .answers["q"]
     )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)
-    model = transformers.AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(chat_folder())
+    model = transformers.AutoModelForCausalLM.from_pretrained(chat_folder(), dtype=torch.float32)
     options = "".join(f"\n- {label}" for label in labels)
     before, after = tokenizer.apply_chat_template(
         [{"role": "user", "content": "|||"}], add_generation_prompt=True, tokenize=False

@@ -29,7 +29,7 @@ from jevfilter.judges.prompts import whole_label_wording
 from jevfilter.judges.roles import role_of
 from jevfilter.judges.tokens import PlainTokenizer
 
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 MULTILINGUAL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 QUERY, ANSWER = "Where is Paris?", "Paris is in France."
 
