@@ -30,6 +30,7 @@ _LARGEST_FITTED = 20
 """The weights were fitted on sets up to this size. In a larger one, nothing is outranked."""
 _FLOOR = -10.5  # What the reranker gives any text on another subject.
 _REAL_LINK = 0.02
+_LONGEST_LINKED = 12_000  # Characters. A longer text shares names with any other by chance.
 _ANCHORS = 6
 _SIMILAR, _ON_TOPIC, _VERY_SIMILAR = 0.21, 0.15, 0.42  # Cosines.
 _MOST_SIMILAR = 3
@@ -92,6 +93,8 @@ def standings(found: Retrieved, weights: Mapping[str, float] | None) -> list[Sta
             alone = min(alone, found.odds[index] - _FLOOR)
             if max(links.values()) < _REAL_LINK:
                 linked = alone
+        if len(found.texts[index]) > _LONGEST_LINKED:  # Likewise the query's words.
+            alone = linked = found.odds[index] - _RELEVANT
         if is_hopeless:
             alone = linked = min(linked, found.odds[index] - _HOPELESS)
         options: dict[Reason, float] = {
@@ -192,7 +195,8 @@ class Passages:
         return max(own[name] for own in links for name in ("named", "names", "shared"))
 
     def _may_link(self, anchor: int, other: int) -> bool:
-        return not (
+        is_short = max(len(self._pairs[n][1]) for n in (anchor, other)) <= _LONGEST_LINKED
+        return is_short and not (
             self._names[anchor].isdisjoint(self._names[other])
             and self._subjects[other].isdisjoint(self._terms[anchor])
             and self._subjects[anchor].isdisjoint(self._terms[other])

@@ -134,3 +134,11 @@ def test_the_features_that_stored_guarantees_rest_on_have_not_changed():
     weights = dict.fromkeys(next(iter(fitted_weights()["by_set"].values())), 0.3)
     scores = [[round(s.score, 4) for s in standings(found, w)] for w in (weights, None)]
     assert scores == [[0.999, 0.326, 0.7109], [0.999, 0.8582, 0.7109]]
+
+
+def test_a_very_long_text_gains_nothing_from_the_names_that_it_shares():
+    judge = ScriptedJudge({"Velde": 0.999}, default=0.001)
+    for repeats, kept in ((1, (0, 1)), (1000, (0,))):
+        town = "Ostrava Springs is on the Lenne. " * repeats
+        passages = ["Marta Velde was born in Ostrava Springs.", town]
+        assert RelevanceFilter(judge).filter("Where was she born?", passages).indices == kept
