@@ -10,10 +10,11 @@ import platform
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jevfilter import Passage
+from jevfilter import Judge, Passage
 
 Row = dict[str, Any]
 Query = tuple[str, list[str]]
@@ -98,6 +99,21 @@ class Report:
         self.missed += not met
         verdict = "" if met else ", **missed**"
         print(f"| {work} | {measure} | {rows:,} | {value:.3f} | {target}{verdict} |", flush=True)
+
+
+@dataclass
+class QualityRun:
+    judge: Judge
+    data: Path
+    part: str
+    report: Report
+
+
+def judged(outcomes: list) -> list:
+    """Refuse to go on without a row: leaving it out would flatter the figure."""
+    if failures := sum(not outcome.judged for outcome in outcomes):
+        sys.exit(f"{failures} rows were not judged.")
+    return outcomes
 
 
 def processor() -> str:

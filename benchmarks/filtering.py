@@ -10,34 +10,26 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from common import Report, Row, passages_of, retrieved_sets, with_and_without
-from jevfilter import FilterResult, Judge, RelevanceFilter, resolve_judge
+from common import QualityRun, Report, Row, judged, passages_of, retrieved_sets, with_and_without
+from jevfilter import FilterResult, RelevanceFilter, resolve_judge
 from jevfilter.judges.score_cache import ScoreCache
 from jevfilter.text.words import terms
 from reader import Reader, answer_f1
 
 
-@dataclass
-class Run:
-    judge: Judge
-    data: Path
-    part: str
-    report: Report
-
+class Run(QualityRun):
     def sets(self, name: str) -> list[list[Row]]:
         return retrieved_sets(self.data, name, self.part)
 
     def filter(self, rows: list[Row], titled: bool = True, **settings: object) -> FilterResult:
         relevance = RelevanceFilter(self.judge, metadata_keys=["title"] * titled, **settings)
         result = relevance.filter(rows[0]["query"], passages_of(rows))
-        if result.counts["not_judged"]:
-            sys.exit("A row was not judged, and leaving it out would flatter the figure.")
+        judged(list(result.verdicts))
         return result
 
 

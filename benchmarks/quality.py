@@ -12,18 +12,16 @@ import argparse
 import random
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import spearmanr
 from sklearn.metrics import f1_score, roc_auc_score
 
-from common import CASES, Report, Row, load
+from common import CASES, QualityRun, Report, Row, judged, load
 from jevfilter import (
     Answer,
     Choice,
-    Judge,
     ModerationVerdict,
     Moderator,
     PassageVerdict,
@@ -45,13 +43,7 @@ VIOLATIONS = (
 )
 
 
-@dataclass
-class Run:
-    judge: Judge
-    data: Path
-    part: str
-    report: Report
-
+class Run(QualityRun):
     def rows(self, name: str) -> list[Row]:
         return load(self.data, name, self.part)
 
@@ -64,13 +56,6 @@ class Run:
 
     def filter(self, query: str, texts: list[str]) -> list[PassageVerdict]:
         return judged(list(RelevanceFilter(self.judge).filter(query, texts).verdicts))
-
-
-def judged(outcomes: list) -> list:
-    """Refuse to go on without a row: leaving it out would flatter the figure."""
-    if failures := sum(not outcome.judged for outcome in outcomes):
-        sys.exit(f"{failures} rows were not judged.")
-    return outcomes
 
 
 def auroc(labels: Iterable[int], verdicts: Iterable[ModerationVerdict | PassageVerdict]) -> float:

@@ -93,7 +93,7 @@ def standings(found: Retrieved, weights: Mapping[str, float] | None) -> list[Sta
             alone = min(alone, found.odds[index] - _FLOOR)
             if max(links.values()) < _REAL_LINK:
                 linked = alone
-        if len(found.texts[index]) > _LONGEST_LINKED:  # Likewise the query's words.
+        if len(found.texts[index]) > _LONGEST_LINKED:  # It holds the query's words by chance.
             alone = linked = found.odds[index] - _RELEVANT
         if is_hopeless:
             alone = linked = min(linked, found.odds[index] - _HOPELESS)
@@ -147,6 +147,7 @@ class Passages:
         self._names = [names_in(f"{context} {text}") - self._query for context, text in pairs]
         self._counts = Counter(itertools.chain(*self._terms))
         self._subjects = [title - self._query for title in self._titles]
+        self._asked = [self._share(title, self._query) ** 2 for title in self._titles]
 
     def own_features(self) -> list[Features]:
         order = sorted(range(len(self._odds)), key=lambda index: -self._odds[index])
@@ -164,7 +165,7 @@ class Passages:
                 "size": math.log(min(max(len(order), 5), _LARGEST_FITTED)),
                 "overlap": self._share(self._query, self._terms[index]),
                 "uncovered": self._weight(left & self._terms[index]) / self._weight(self._query, 1),
-                "asked": self._share(self._titles[index], self._query) ** 2,
+                "asked": self._asked[index],
             }
             for index, odds in enumerate(self._odds)
         ]
@@ -174,7 +175,7 @@ class Passages:
         return any(
             features["asked"] > 0.9
             and len(held) >= _ARTICLE_TERMS
-            and (context or len(list(sentences(text))) > 1)
+            and (context or len(sentences(text)) > 1)
             for features, held, (context, text) in zip(own, self._terms, self._pairs, strict=True)
         )
 
@@ -190,8 +191,7 @@ class Passages:
 
     def onward_link(self) -> float:
         """How plainly a passage on what the query names leads to another passage."""
-        asked = [self._share(title, self._query) ** 2 for title in self._titles]
-        links = self.link_features(asked)
+        links = self.link_features(self._asked)
         return max(own[name] for own in links for name in ("named", "names", "shared"))
 
     def _may_link(self, anchor: int, other: int) -> bool:

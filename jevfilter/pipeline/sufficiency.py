@@ -1,6 +1,7 @@
 """Estimates whether the kept passages answer the query."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from jevfilter.core.answers import NotJudged
 from jevfilter.pipeline.prepare import Subject
@@ -44,9 +45,7 @@ async def features(
     text, held = "\n\n".join(shown), terms(" ".join(shown[:_BEST]))
     found, fingerprint = list[Mapping[str, float]](), ""
     texts, contexts = [passage.text for passage in kept], [passage.context for passage in kept]
-    scorer = Scorer(
-        _TABLE, {None: scorer.judges[judge]}, scorer.tenant, scorer.lane, scorer.timeout
-    )
+    scorer = replace(scorer, table=_TABLE, judges={None: scorer.judges[judge]})
     for question in searches(kept[0].query, kept[0].history).asked:
         (evidence,) = await scorer.score([Subject(text, question)])
         outcome, fingerprint = evidence["answers"].outcome, evidence["answers"].fingerprint
