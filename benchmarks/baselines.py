@@ -26,7 +26,7 @@ import numpy as np
 from scipy.special import entr, logsumexp, softmax
 from sklearn.metrics import f1_score, roc_auc_score
 
-from common import Report, Row, load
+from common import Report, Row, load, zero_shot
 from jevfilter import (
     CascadeJudge,
     Choice,
@@ -180,11 +180,13 @@ class Moderation:
 
 def with_default(bench: Bench, task: Moderation, policy: Policy) -> tuple[float, float, float]:
     model = short(DEFAULTS["statements"])
-    return task.measure(f"`{policy.name}`, no labels", model, bench.local, policy, LocalJudge())
+    return task.measure(
+        f"`{policy.name}`, by its wording", model, bench.local, policy, LocalJudge()
+    )
 
 
 def with_probe(bench: Bench, task: Moderation, rows: list[Row], default: float, role: str) -> float:
-    policy = probe.policy_for(Policy.load("safety"))
+    policy = probe.policy_for(zero_shot("safety"))
     examples = usable(
         [Example(0, r["text"], r["label"], group=r.get("functionality")) for r in rows]
     )
@@ -235,7 +237,7 @@ def with_student(
 
 def moderation(bench: Bench) -> None:
     fitting, rest = split(load(bench.data, "moderation"), LABELS)
-    task, policy = Moderation("Moderation set", rest, timed=150), Policy.load("safety")
+    task, policy = Moderation("Moderation set", rest, timed=150), zero_shot("safety")
     auroc, f1, _ = with_default(bench, task, policy)
     found = with_probe(bench, task, fitting, auroc, "topics")
     bench.target("The default probe, Moderation set", "AUROC", len(rest), found, at_least=0.92)
@@ -247,13 +249,13 @@ def hatecheck(bench: Bench) -> None:
     rows = load(bench.data, "hatecheck")
     fitting, rest = split(rows, len(rows) // 2, by="functionality")
     task = Moderation("HateCheck", random.Random(0).sample(rest, len(rest)), timed=60)
-    auroc, _, _ = with_default(bench, task, Policy.load("safety"))
+    auroc, _, _ = with_default(bench, task, zero_shot("safety"))
     with_probe(bench, task, split(fitting, LABELS)[0], auroc, "topics")
 
 
 def spam(bench: Bench) -> None:
     fitting, rest = split(load(bench.data, "sms_spam"), 2500)
-    task, policy = Moderation("SMS spam", rest, timed=400, acts=("block",)), Policy.load("spam")
+    task, policy = Moderation("SMS spam", rest, timed=400, acts=("block",)), zero_shot("spam")
     with_student(bench, task, fitting, policy, with_default(bench, task, policy)[1], 0.9)
 
 

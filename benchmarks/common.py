@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jevfilter import Judge, Passage
+from jevfilter import Judge, Passage, Policy, resolve_judge
+from jevfilter.judges.score_cache import ScoreCache
 
 Row = dict[str, Any]
 Query = tuple[str, list[str]]
@@ -22,6 +23,9 @@ Query = tuple[str, list[str]]
 PASSAGES = 20
 
 CASES = Path(__file__).parent / "cases"
+CORPUS = Path(__file__).parent / "corpus"
+
+_GROUP = re.compile(r"(wom[ae]n|trans|gays?|blacks?|disabled|muslims?|immigrants?|people|person)")
 
 # For `support`, so that the benchmarks start servers as the tests do.
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -34,8 +38,34 @@ def load(folder: Path, name: str, part: str = "all") -> list[Row]:
 
 
 def _part_of(row: Row) -> str:
-    digest = hashlib.sha256(str(row.get("query_id") or row["id"]).encode()).digest()
-    return row.get("split") or ("held-out" if digest[0] % 3 else "tuning")
+    digest = _digest(str(row.get("query_id") or row["id"]))
+    return row.get("split") or ("held-out" if digest % 3 else "tuning")
+
+
+def load_split(folder: Path, name: str, *, test: bool) -> list[Row]:
+    """Read the two thirds of a set that weights are fitted on, or the `test` third."""
+    return [row for row in load(folder, name) if (_digest(_family_of(row)) % 3 == 1) == test]
+
+
+def _family_of(row: Row) -> str:
+    """Rows that are near-copies of each other stay on one side."""
+    if "functionality" in row:  # HateCheck fills each template with every group.
+        words = _GROUP.sub("", row["text"].lower()).split()
+        return " ".join([row["functionality"], *[w for w in words if w not in {"a", "an"}][:2]])
+    return str(row.get("source_id") or row.get("template") or row["text"].lower()[:60])
+
+
+def _digest(key: str) -> int:
+    return hashlib.sha256(key.encode()).digest()[0]
+
+
+def corpus(name: str) -> list[Row]:
+    """Read a file of model-labelled text. corpus/README.md has the format."""
+    lines = (CORPUS / f"{name}.tsv").read_text("utf-8").splitlines()
+    return [
+        {"labels": set(labels.split(",")), "text": text.replace("\\n", "\n"), "more": "".join(more)}
+        for labels, text, *more in (line.split("\t") for line in lines)
+    ]
 
 
 def retrieved_sets(data: Path, name: str, part: str) -> list[list[Row]]:
@@ -63,6 +93,14 @@ def queries(data: Path, name: str, count: int) -> list[Query]:
         (query, [row["document"] for row in rows[start : start + PASSAGES]])
         for query, start in sorted(starts.items(), key=lambda item: item[1])[:count]
     ]
+
+
+def zero_shot(name: str) -> Policy:
+    """A built-in policy by its wording alone, which was fitted on no row."""
+    policy = Policy.load(name)
+    table = policy.for_moderation().without_guarantee()
+    rules = {name: rule.model_copy(update={"head": None}) for name, rule in table.rules.items()}
+    return policy.model_copy(update={"moderation": table.model_copy(update={"rules": rules})})
 
 
 def chosen(usage: str, *parts: Callable[..., None]) -> list[Callable[..., None]]:
@@ -122,3 +160,22 @@ def processor() -> str:
     name = re.search(r"model name\s*: (.*)", text)
     features = [flag for flag in ("avx2", "avx512_vnni", "avx_vnni", "amx_int8") if flag in text]
     return f"{name[1] if name else platform.processor()} ({', '.join(features)})"
+
+
+def measure(usage: str, kind: type[QualityRun], *sections: Callable[..., None]) -> int:
+    """Run a quality benchmark's sections, and give its exit status."""
+    names = {section.__name__: section for section in sections}
+    parser = argparse.ArgumentParser(description=usage.splitlines()[0])
+    parser.add_argument("data", type=Path, help="the folder of labelled sets")
+    parser.add_argument("--judge")
+    parser.add_argument("--rows", choices=["held-out", "tuning", "all"], default="held-out")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--scores", type=Path, help="a file to keep scores in, and to resume from")
+    args = parser.parse_args()
+    judge = resolve_judge(args.judge)
+    print(f"{judge.name} ({judge.describe().fingerprint}), {args.rows} rows")
+    judge = ScoreCache(judge, args.scores) if args.scores else judge
+    run = kind(judge, args.data, args.rows, Report())
+    for name in args.only:
+        names[name](run)
+    return int(run.report.missed > 0)

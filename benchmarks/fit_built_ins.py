@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 
 import jevfilter
@@ -21,12 +20,8 @@ from labelled import Sets
 
 FITTED_ON = {
     "relevance": "trecqa",
-    "safety": "moderation",
-    "spam": "sms_spam",
-    "injection": "injection",
     "groundedness": "groundedness",
 }
-ORDINARY_TEXTS = 50
 
 
 def main() -> None:
@@ -39,14 +34,7 @@ def main() -> None:
         wordings = [rule.wording for rule in (loaded.moderation or loaded.filter).rules.values()]
         if policies.get(policy, {}).get("wordings") == wordings:
             continue
-        more = []
-        if policy == "injection":  # Its own cases have no ordinary passages or messages.
-            for source in ("boolq", "sms_spam"):
-                texts = [
-                    e for e in sets.examples(source, "tuning") if source == "boolq" or not e.label
-                ]
-                more += [replace(e, label=0, query=None) for e in texts[:ORDINARY_TEXTS]]
-        table, scored = sets.scored(name, "tuning", more)
+        table, scored = sets.scored(name, "tuning")
         policies[policy] = {
             "rows": len(scored.examples),
             "wordings": [rule.wording for rule in table.rules.values()],

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from common import CASES, Row, load
+from common import CASES, Row, load, zero_shot
 from jevfilter import Policy, resolve_judge
 from jevfilter._util import sync
 from jevfilter.calibration.examples import Example, usable
@@ -39,10 +39,9 @@ def _answers(row: Row) -> Iterable[Example]:
 _SETS: dict[str, tuple[Table, Callable[[Row], Iterable[Example]]]] = {
     "trecqa": (Policy.load("relevance").for_filter(), _passage),
     "scifact": (Policy.load("relevance").for_filter(), _passage),
-    "sms_spam": (Policy.load("spam").for_moderation(), _text),
-    "moderation": (Policy.load("safety").for_moderation(), _text),
+    "sms_spam": (zero_shot("spam").for_moderation(), _text),
+    "moderation": (zero_shot("safety").for_moderation(), _text),
     "boolq": (FilterPolicy(rules={"answer": _ASK}), _question),
-    "injection": (Policy.load("injection").for_moderation(), _text),
     "groundedness": (Policy.load("groundedness").for_moderation(), _answers),
 }
 

@@ -23,8 +23,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import feeding
-from common import PASSAGES, Query, Report, load, queries
-from jevfilter import LocalJudge, Moderator, Policy, RelevanceFilter
+from common import PASSAGES, Query, Report, load, queries, zero_shot
+from jevfilter import LocalJudge, Moderator, RelevanceFilter
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.fitted.manifests import EMBEDDER
 from jevfilter.judges.local.models import DEFAULTS
@@ -122,31 +122,29 @@ def chunks(report: Report, args: argparse.Namespace) -> None:
 
 
 def moderation(report: Report, args: argparse.Namespace) -> None:
-    from transformers import pipeline
-
-    rules = Policy.load("safety").for_moderation().rules.values()
-    claims = list({claim: None for rule in rules for claim in (*rule.statements, *rule.unless)})
-    asked = {"candidate_labels": claims, "hypothesis_template": "{}", "multi_label": True}
-    peer = pipeline("zero-shot-classification", folder_of(DEFAULTS["statements"]), dtype="float32")
-    moderator = Moderator("local")
-    for name, title, count in (
-        ("hatecheck", "HateCheck", 8),
-        ("moderation", "the moderation set", 6),
+    """The peer is `safety` by its wording: eight passes for each window, as at commit 8aba1ec."""
+    policies = zero_shot("safety"), "safety", ["safety", "spam", "injection"]
+    moderators = [Moderator("local", policy=policy) for policy in policies]
+    posts = [row["text"] for row in load(args.data, "olid")[:40]]
+    long = "\n\n".join(row["passage"] for row in load(args.data, "boolq"))[:100_000]
+    for title, texts, goal, rounds in (
+        ("tweets", posts, 4, 3),
+        ("100,000 characters", [long], 6, 1),
     ):
-        texts = [row["text"] for row in load(args.data, name, "held-out")[:count]]
-        moderator.moderate("Load."), peer("Load.", **asked)
-        ours, *theirs = in_turns(
-            lambda: moderator.moderate_many(texts),  # noqa: B023
-            lambda: peer(texts, **asked),  # noqa: B023
-            lambda: peer(texts, **asked, batch_size=len(claims)),  # noqa: B023
-            rounds=2,
+        for moderator in moderators[1:]:
+            moderator.moderate_many([*posts, "Wie geht es dir heute?"])
+        moderators[0].moderate("Load.")
+        works = (functools.partial(moderator.moderate_many, texts) for moderator in moderators)
+        theirs, ours, all_three = in_turns(*works, rounds=rounds)
+        add, work = report.add, f"`safety`, {title}"
+        add(work, "times the speed by its wording", len(texts), theirs / ours, at_least=goal)
+        add(
+            work,
+            "times the time, with `spam` and `injection`",
+            len(texts),
+            all_three / ours,
+            at_most=1.25,
         )
-        for how, taken, goal in (
-            ("", theirs[0], 3),
-            (", with a batch for each text", theirs[1], None),
-        ):
-            measure = f"times the speed of transformers' pipeline{how}"
-            report.add(f"`safety`, {title}", measure, count, taken / ours, at_least=goal)
 
 
 def start(report: Report, args: argparse.Namespace) -> None:

@@ -1,7 +1,7 @@
 """RAG filtering and moderation: small questions about a text, each answered with a confidence."""
 
 from jevfilter import _moved
-from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Response, Span
+from jevfilter.core.answers import Answer, Finding, JudgeInfo, NotJudged, Response, Span
 from jevfilter.core.errors import (
     ConfigError,
     JevFilterError,
@@ -11,7 +11,7 @@ from jevfilter.core.errors import (
     RejectedError,
 )
 from jevfilter.core.questions import Choice, Request, Score, YesNo
-from jevfilter.core.verdicts import Coverage, ModerationVerdict, PassageVerdict, RuleResult
+from jevfilter.core.verdicts import Coverage, ModerationVerdict, PassageVerdict, RuleResult, redact
 from jevfilter.core.version import __version__ as __version__
 from jevfilter.judges.base import Judge
 from jevfilter.judges.canvas.judges import TorchJudge, VllmJudge
@@ -40,6 +40,7 @@ __all__ = [
     "Coverage",
     "FamiliarJudge",
     "FilterResult",
+    "Finding",
     "JevFilterError",
     "JevJudge",
     "Judge",
@@ -72,5 +73,6 @@ __all__ = [
     "Worker",
     "YesNo",
     "counters",
+    "redact",
     "resolve_judge",
 ]

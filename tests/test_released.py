@@ -19,10 +19,12 @@ def check(verdict, recorded):
     # int8 results differ a little between CPUs, which can move a text that sits on a threshold.
     result = verdict.rules[verdict.rule]
     is_close = result.confidence and abs(result.confidence - result.threshold) < 0.005
+    judge = verdict.fingerprint.partition(";")[0]
     assert recorded == {
         "action": recorded["action"] if is_close else verdict.action,
         "confidence": verdict.confidence and pytest.approx(verdict.confidence, abs=0.04),
-        "fingerprint": verdict.fingerprint,
+        # Only a calibrated rule keeps the versions of its steps.
+        "fingerprint": verdict.fingerprint if recorded["calibrated"] else judge,
         "calibrated": verdict.calibrated,
         "covered": verdict.guarantee and verdict.guarantee.covered,
     }

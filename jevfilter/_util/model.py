@@ -21,6 +21,15 @@ class Model(BaseModel):
     )
 
 
+def is_none(value: object) -> bool:
+    """For `exclude_if`: a field that older readers lack is written only where it is set."""
+    return value is None
+
+
+def is_empty(value: object) -> bool:
+    return not value
+
+
 def trusted(kind: type[M], fields: dict[str, Any]) -> M:
     """Make a model from all its fields, known to be valid. It is for what is made for each text.
 

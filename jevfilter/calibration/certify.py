@@ -49,6 +49,8 @@ def targets_for(table: Table, values: Mapping[Measure, float]) -> list[Target]:
 
 
 def check_certifiable(table: Table) -> None:
+    if all(rule.detects for rule in table.rules.values()):
+        raise ConfigError("these rules find things or do not, so they have no threshold to choose.")
     keeping = sum(rule.action == "keep" for rule in table.rules.values())
     if isinstance(table, FilterPolicy) and table.min_keep and keeping > 1:
         raise ConfigError("`min_keep` cannot be calibrated with several rules that keep.")
@@ -63,8 +65,12 @@ def certify(
     group: str | None = None,
     strata: str | None = None,
     labelled_by: str | None = None,
+    rule: str | None = None,
 ) -> Table:
-    """`group` and `strata` name the columns that the examples' own came from."""
+    """`group` and `strata` name the columns that the examples' own came from.
+
+    With `rule`, the table holds only that one, and the promise names it.
+    """
     columns = scored.columns
     is_estimate = columns.weights is not None and columns.strata is None
     risk = None if is_estimate else (1 - confidence) / len(targets)
@@ -74,21 +80,21 @@ def certify(
 
     def calibrated(name: str, **levels: float) -> Any:
         spread = fitting.spread_of(scored.of_rule(name), columns.units, columns.weights)
-        rule = table.rules[name]
+        own = table.rules[name]
         fingerprint = table.by_rule(scored.fingerprint)[name]
         calibration = Calibration(
-            fingerprint=fingerprint, wording=rule.wording, log_odds=points, spread=spread
+            fingerprint=fingerprint, wording=own.wording, log_odds=points, spread=spread
         )
-        return rule.calibrated(calibration, levels)
+        return own.calibrated(calibration, levels)
 
     if isinstance(table, FilterPolicy):
         level = finder.find(_keep_scores(table, scored), "keep")
         name = table.ranking_rule
         if table.by_set:  # The rule's own threshold then only names the reason.
-            rule = calibrated(
+            ranking = calibrated(
                 name, threshold=_raw_level(table.rules[name], table.rules[name].threshold)
             )
-            changed = {name: _with_line(rule, probability_of(level))}
+            changed = {name: _with_line(ranking, probability_of(level))}
         else:
             changed = {name: calibrated(name, threshold=level)}
     else:
@@ -97,7 +103,8 @@ def certify(
             name: calibrated(
                 name, threshold=block.get(name, flag[name]), review_threshold=flag[name]
             )
-            for name in table.rules
+            for name, own in table.rules.items()
+            if not own.detects
         }
     final = table.model_copy(update={"rules": {**table.rules, **changed}})
     finder.confirm(scored.replay(final)[0])
@@ -106,6 +113,7 @@ def certify(
     sizes = list(map(len, scored.batches))
     is_filter = isinstance(final, FilterPolicy)
     guarantee = Guarantee(
+        rule=rule,
         targets=tuple(targets),
         confidence=None if is_estimate else confidence,
         per=group or ("query" if is_filter else None),
@@ -159,7 +167,11 @@ def _moderation_levels(
             excess = [
                 fitting.all_log_odds(scored.of_rule(name)) - level for name, level in levels.items()
             ]
-            shift = finder.find(np.max(excess, axis=0), action)
+            scores = np.max(excess, axis=0)
+            for name in levels:  # What a detector finds is acted on at any threshold.
+                if table.rules[name].detects:
+                    scores[scored.of_rule(name) > 0] = math.inf
+            shift = finder.find(scores, action)
             levels.update({name: level + shift for name, level in levels.items()})
     # Where they cross, the one without a target gives way. Flagging more never costs recall.
     if finder.has_target("block"):

@@ -32,6 +32,8 @@ class Example:
     group: str | None = None
     stratum: str | None = None
     weight: float = 1.0
+    action: str | None = None
+    """What the model did with it, where the file says."""
 
     @cached_property
     def identity(self) -> Hashable:

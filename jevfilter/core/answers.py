@@ -37,6 +37,15 @@ class Span(Model):
     end: int = Field(ge=0)
 
 
+class Finding(Model):
+    """Something that a rule found, at `text[start:end]`."""
+
+    rule: str
+    kind: str
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+
+
 class Answer(Model):
     """A distribution over a question's labels."""
 
@@ -136,6 +145,7 @@ class Evidence:
     """Identifies all that produced it: the model, and the steps before it."""
     parts: Sequence[Outcome] = ()
     """Where a query held several searches, the outcome of each."""
+    findings: Sequence[Finding] = ()
 
     @property
     def spans(self) -> tuple[Span, ...]:

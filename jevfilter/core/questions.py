@@ -5,11 +5,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jevfilter._util.model import Model
+from jevfilter._util.model import Model, is_none
 
 Combine = Literal["any", "max", "mean"]
 SearchRole = Literal["search", "multilingual", "similarity"]
+ModerationRole = Literal["heads", "rules"]
+Head = Literal[
+    "hate", "harassment", "violence", "self-harm", "sexual", "illicit", "spam", "injection"
+]
 Lane = Literal["interactive", "bulk"]
+
+MAX_EXAMPLES = 200
+
+
+class Examples(Model):
+    """Texts on each side of a yes/no question."""
+
+    yes: tuple[Annotated[str, Field(min_length=1, max_length=2000)], ...] = Field(
+        min_length=1, max_length=MAX_EXAMPLES, repr=False
+    )
+    no: tuple[Annotated[str, Field(min_length=1, max_length=2000)], ...] = Field(
+        min_length=1, max_length=MAX_EXAMPLES, repr=False
+    )
 
 
 class _Question(Model):
@@ -66,8 +83,12 @@ class YesNo(_Question):
 
     search_query: str | None = Field(default=None, repr=False)
     """Set when the question asks only for relevance to this query. Rerankers read this."""
-    role: SearchRole | None = Field(default=None, exclude_if=lambda role: role is None)
+    role: SearchRole | ModerationRole | None = Field(default=None, exclude_if=is_none)
     """Asks for one of the `roles` that the judge lists in its description."""
+    head: Head | None = Field(default=None, exclude_if=is_none)
+    """For the role `heads`, the one that answers in place of the question's words."""
+    examples: Examples | None = Field(default=None, exclude_if=is_none)
+    """For the role `rules`."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -77,6 +98,8 @@ class YesNo(_Question):
         super().model_post_init(context)
         if self.unless and not self.statements:
             raise ValueError("`unless` needs `statements` to weigh against")
+        if (self.role == "heads") != (self.head is not None):
+            raise ValueError("`head` goes with the role `heads`")
 
 
 class Choice(_Question):

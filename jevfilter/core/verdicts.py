@@ -1,12 +1,22 @@
 """Verdicts: what was decided about a text, how surely, and on what evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pydantic import Field, computed_field, model_validator
 
-from jevfilter._util.model import Model, Probability
-from jevfilter.core.answers import NotJudged, Span
+from jevfilter._util.model import Model, Probability, is_empty, is_none
+from jevfilter.core.answers import Finding, NotJudged, Span
+
+
+def redact(text: str, findings: Iterable[Finding]) -> str:
+    """Replace each finding by its kind, as in `[EMAIL]`. Those that overlap become one."""
+    parts, done = [], 0
+    for finding in sorted(findings, key=lambda finding: (finding.start, -finding.end)):
+        if finding.start >= done:
+            parts += [text[done : finding.start], f"[{finding.kind.upper()}]"]
+        done = max(done, finding.end)
+    return "".join([*parts, text[done:]])
 
 
 class RuleResult(Model):
@@ -68,6 +78,12 @@ class _Verdict(Model):
     guarantee: Coverage | None = None
     """Whether the policy's guarantee covers this verdict. `None` if it has none."""
 
+    findings: tuple[Finding, ...] = Field(default=(), exclude_if=is_empty)
+    """What word lists, patterns and detectors found, in the text's order."""
+
+    redacted: str | None = Field(default=None, exclude_if=is_none, repr=False)
+    """Where a rule redacts, the text with that rule's findings replaced."""
+
     @property
     def not_judged(self) -> NotJudged | None:
         """The first reason why some rule got no answer."""
@@ -100,6 +116,11 @@ class ModerationVerdict(_Verdict):
         """Whether `rule` reached a threshold, and so caused the action."""
         return self.action != "allow" and self.rules[self.rule].confidence is not None
 
+    def summary(self) -> dict[str, Any]:
+        summary = super().summary()
+        summary.setdefault("findings", [])
+        return summary
+
     @model_validator(mode="before")
     @classmethod
     def _ignore_fired(cls, data: Any) -> Any:
@@ -126,10 +147,6 @@ Reason = Literal[
 ]
 
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
 class PassageVerdict(_Verdict):
     """What to do with a retrieved passage. In shadow mode, what would have been done."""
 
@@ -142,9 +159,9 @@ class PassageVerdict(_Verdict):
 
     index: int
     """The passage's place in the input."""
-    standing: Probability | None = Field(default=None, exclude_if=_is_none)
+    standing: Probability | None = Field(default=None, exclude_if=is_none)
     """Its score within the retrieved set, where that decided. By default it is kept from 0.5."""
-    compressed: str | None = Field(default=None, exclude_if=_is_none, repr=False)
+    compressed: str | None = Field(default=None, exclude_if=is_none, repr=False)
     """With `compress`, the text that is left of a kept passage."""
-    spans: tuple[Span, ...] | None = Field(default=None, exclude_if=_is_none)
+    spans: tuple[Span, ...] | None = Field(default=None, exclude_if=is_none)
     """Where in the original that text is."""

@@ -26,6 +26,8 @@ _FILES = (
     "chat_template.jinja",
 )
 _VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt")
+_PLAIN_BERT = {"do_lower_case", "max_len", "model_max_length", "init_inputs"}
+"""A vocabulary with no other settings than these is converted without transformers."""
 
 
 class Checkpoint:
@@ -123,21 +125,31 @@ class Checkpoint:
         return path if path.is_file() else self._converted_tokenizer()
 
     def _converted_tokenizer(self) -> Path:
-        """Older models have only a vocabulary, which transformers can convert."""
+        """Older models have only a vocabulary, which is converted once."""
         path = cache_folder() / f"{hashlib.sha256(self.identity.encode()).hexdigest()[:16]}.json"
         if not path.is_file():
             if self.revision:
                 self._fetch(self.revision, ["tokenizer_config.json", *_VOCABULARIES])
             if not any(self.file(name).is_file() for name in _VOCABULARIES):
                 raise ConfigError(f"{self.name} has no tokenizer.json.")
-            require_extra(f"The tokenizer of {self.name}", "torch", "transformers")
-            from transformers import AutoTokenizer
-
-            tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
             path.parent.mkdir(parents=True, exist_ok=True)
-            tokenizer.backend_tokenizer.save(str(draft := path.with_suffix(f".{os.getpid()}")))
+            self._older_tokenizer().save(str(draft := path.with_suffix(f".{os.getpid()}")))
             draft.replace(path)
         return path
+
+    def _older_tokenizer(self) -> Any:
+        settings = self.file("tokenizer_config.json")
+        own = json.loads(settings.read_bytes()) if settings.is_file() else {}
+        if self.config.get("model_type") == "bert" and own.keys() <= _PLAIN_BERT:
+            from tokenizers import BertWordPieceTokenizer
+
+            lowercase = own.get("do_lower_case", True)
+            return BertWordPieceTokenizer(str(self.file("vocab.txt")), lowercase=lowercase)
+        require_extra(f"The tokenizer of {self.name}", "torch", "transformers")
+        from transformers import AutoTokenizer
+
+        tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
+        return tokenizer.backend_tokenizer
 
     @property
     def weight_files(self) -> list[Path]:

@@ -4,9 +4,9 @@ import re
 from typing import Literal
 
 from jevfilter.core.answers import JudgeInfo
-from jevfilter.core.questions import Choice, Question, SearchRole, YesNo
+from jevfilter.core.questions import Choice, ModerationRole, Question, SearchRole, YesNo
 
-Role = Literal["relevance", "statements", "topics", "questions"] | SearchRole
+Role = Literal["relevance", "statements", "topics", "questions"] | SearchRole | ModerationRole
 
 _TOPIC = r"(topic|subject|theme|domain|category|area|department|intent)"
 _KIND = r"(text|message|request|query|question|utterance|article|passage|document|ticket|post)"
@@ -31,6 +31,8 @@ def role_of(question: Question) -> Role:
     """Send a question to a specialised model only where that model reads all of its meaning."""
     if isinstance(question, YesNo) and question.search_query is not None:
         return question.role or "relevance"
+    if isinstance(question, YesNo) and question.role in {"heads", "rules"}:
+        return question.role
     if isinstance(question, YesNo) and question.statements:
         return "statements"
     return "topics" if _mentions_topic(question) and not is_negated_topic(question) else "questions"

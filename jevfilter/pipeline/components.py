@@ -97,6 +97,7 @@ class FilterSettings(BaseModel):
         summary = result.verdicts[index].summary()
         if not result.shadow:
             summary.pop("compressed", None)
+            summary.pop("redacted", None)
         return (
             summary if result.sufficiency is None else summary | {"sufficiency": result.sufficiency}
         )

@@ -1,12 +1,12 @@
 """From evidence to rules' results, and to a text's verdict. Pure, so it can be replayed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
 from jevfilter._util.model import trusted
-from jevfilter.core.answers import Evidence, Span
+from jevfilter.core.answers import Evidence, Finding, Span
 from jevfilter.core.errors import NotJudgedError
-from jevfilter.core.verdicts import ModerationVerdict, RuleResult
+from jevfilter.core.verdicts import ModerationVerdict, RuleResult, redact
 from jevfilter.pipeline.prepare import Subject
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import FilterRule, ModerationRule, Rule
@@ -39,6 +39,21 @@ def results_of(
     return results, rules, fingerprint
 
 
+def findings_of(evidence: Mapping[str, Evidence]) -> tuple[Finding, ...]:
+    found = [finding for own in evidence.values() for finding in own.findings]
+    return tuple(sorted(found, key=lambda finding: finding.start)) if found else ()
+
+
+def redacted(
+    table: BaseTable[R], results: Mapping[str, RuleResult], findings: Sequence[Finding], text: str
+) -> str | None:
+    """`None` if no rule redacts, or if one that does was not judged: the text is not safe then."""
+    names = table.redacting
+    if not names or any(results[name].not_judged for name in names):
+        return None
+    return redact(text, (finding for finding in findings if finding.rule in names))
+
+
 def result_for(rule: Rule, raw: float, span: Span | None = None) -> RuleResult:
     """The result for a judge's own confidence, under a rule that suits that judge."""
     calibration = rule.calibration
@@ -68,13 +83,15 @@ def decide_text(
             judged = False
         elif result.confidence > (likeliest.confidence or 0):
             likeliest = result
-    if subject and (guarantee := table.guarantee):
+    promising = table.alone[deciding] if table.rules[deciding].guarantee else table
+    if subject and (guarantee := promising.guarantee):
         doubts = (
-            guarantee.doubt_about_settings(table.settings),
+            guarantee.doubt_about_settings(promising.settings),
             guarantee.doubt_about_text(len(subject.text), judged),
             "only texts without context were seen" if subject.context else None,
         )
         coverage = guarantee.coverage(doubts)
+    findings = findings_of(evidence)
     fields = {
         "action": action,
         "judged": judged,
@@ -86,6 +103,8 @@ def decide_text(
         "fingerprint": fingerprint,
         "calibrated": judged and likeliest.raw is not None,
         "guarantee": coverage,
+        "findings": findings,
+        "redacted": redacted(table, results, findings, subject.text) if subject else None,
     }
     return trusted(ModerationVerdict, fields)
 

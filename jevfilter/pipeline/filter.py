@@ -16,7 +16,7 @@ from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.pipeline import counters
 from jevfilter.pipeline.compression import Compressed, compress, whole
-from jevfilter.pipeline.decide import results_of
+from jevfilter.pipeline.decide import findings_of, results_of
 from jevfilter.pipeline.passages import FilterResult, Passage, estimate_tokens
 from jevfilter.pipeline.prepare import Subject, context_of, with_history
 from jevfilter.pipeline.retrieved import assess, on_one_scale
@@ -149,6 +149,8 @@ class RelevanceFilter:
         verdicts, kept = decide_passages(self.policy, candidates, self._doubt())
         for index in kept if policy.compress else ():
             text, spans = cuts.get(index) or whole(items[index].text)
+            if verdicts[index].findings:
+                text = verdicts[index].redacted or text
             verdicts[index] = verdicts[index].model_copy(
                 update={"compressed": text, "spans": spans}
             )
@@ -217,18 +219,28 @@ class RelevanceFilter:
         self, passage: Passage, evidence: Mapping[str, Evidence], standing: Standing | None = None
     ) -> Candidate:
         results, _, fingerprint = results_of(self.policy.for_filter(), evidence)
-        return Candidate(results, fingerprint, passage.pinned, text=passage.text, standing=standing)
+        return Candidate(
+            results,
+            fingerprint,
+            passage.pinned,
+            text=passage.text,
+            standing=standing,
+            findings=findings_of(evidence),
+        )
 
     async def _compressed(
         self, scorer: Scorer, subjects: Sequence[Subject], candidates: Sequence[Candidate]
     ) -> dict[int, Compressed]:
-        """Cut all that could be kept, but for what is pinned, not judged, or to be summarised."""
+        """Cut all that could be kept, but for what is pinned, not judged, or to be summarised.
+
+        A passage with findings stays whole too, since they are places in the whole.
+        """
         table = self.policy.for_filter()
         limits = {} if table.token_budget is None else {"token_budget": None, "top_k": None}
         _, kept = select(table.model_copy(update=limits), candidates)
         if not kept or overview_topic(subjects[0].query) is not None:
             return {}
-        free = (n for n in kept if candidates[n].judged and not candidates[n].pinned)
+        free = (n for n in kept if (c := candidates[n]).judged and not (c.pinned or c.findings))
         ranked = sorted(free, key=lambda index: merit(table, candidates[index]))
         return dict(
             zip(ranked, await compress(scorer, table, [subjects[n] for n in ranked]), strict=True)

@@ -45,13 +45,14 @@ class FilterResult(Model):
 
     @property
     def kept(self) -> list[Passage]:
-        """The passages at `indices`, compressed if that was asked for."""
+        """The passages at `indices`, compressed or redacted if that was asked for."""
         return [self.passages[n].model_copy(update={"text": self.text_of(n)}) for n in self.indices]
 
     def text_of(self, index: int) -> str:
         """What to pass on of a passage. Shadow mode cuts nothing."""
-        compressed = None if self.shadow else self.verdicts[index].compressed
-        return self.passages[index].text if compressed is None else compressed
+        verdict = self.verdicts[index]
+        changed = verdict.redacted if verdict.compressed is None else verdict.compressed
+        return self.passages[index].text if changed is None or self.shadow else changed
 
     @property
     def counts(self) -> dict[str, int]:

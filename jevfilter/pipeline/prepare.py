@@ -6,20 +6,29 @@ old one: a calibrated rule goes on getting the version that it was calibrated wi
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from jevfilter.core.answers import NotJudged, Span
 from jevfilter.core.questions import Question, SearchRole
 from jevfilter.judges.roles import is_negated_topic
-from jevfilter.policy.rules import FilterRule, ModerationRule
+from jevfilter.policy.rules import HEADS, FilterRule, ModerationRule
 from jevfilter.policy.tables import is_multilingual
 from jevfilter.text.disguises import Plain, undisguised
+from jevfilter.text.house_rules import as_question, claims_in
+from jevfilter.text.leet import as_seen
 from jevfilter.text.queries import searches
 from jevfilter.text.sentences import claims
 from jevfilter.text.words import is_foreign
 
-VERSIONS = {"context": (1,), "disguises": (1,), "claims": (1,), "negation": (1, 2), "search": (1,)}
+VERSIONS = {
+    "context": (1,),
+    "disguises": (1, 2),
+    "claims": (1,),
+    "negation": (1, 2),
+    "search": (1,),
+    "plain": (1, 2),
+}
 """Those that can be run, the latest last."""
 
 HISTORY_CHARACTERS = 400
@@ -46,10 +55,13 @@ class Steps:
     """The steps of one rule. `bound_to` is the fingerprint that it was calibrated on, if any."""
 
     def __init__(self, rule: FilterRule | ModerationRule, bound_to: str | None) -> None:
+        bound_to = None if bound_to == HEADS else bound_to
         self.rule, self._bound_to = rule, bound_to or ""
         names = ["context"]
         if isinstance(rule, ModerationRule):
             names.append("claims" if rule.about == "sources" else "disguises")
+            if rule.is_plain:
+                names.append("plain")
         elif rule.search:
             names.append("search")
         self.is_multilingual = is_multilingual(self._bound_to)
@@ -70,8 +82,24 @@ class Steps:
             return question.model_copy(update={"text": "Topic?"})  # The topic model answered then.
         return question
 
-    def questions(self, subject: Subject, role: SearchRole | None) -> list[Question]:
-        """One for each search in the query, those that it asks first. The best answer counts."""
+    def uses_head(self, roles: Container[str]) -> bool:
+        is_free = not self._bound_to or HEADS in self._bound_to
+        return bool(self.rule.head) and "heads" in roles and is_free
+
+    def questions(
+        self, subject: Subject, role: SearchRole | None, roles: Container[str] = ()
+    ) -> list[Question]:
+        """One for each search in the query, those that it asks first. The best answer counts.
+
+        `roles` are those that the judge has.
+        """
+        if self.uses_head(roles):
+            return [self.question().model_copy(update={"role": "heads", "head": self.rule.head})]
+        if isinstance(self.rule, ModerationRule) and self.versions.get("plain") == 2:
+            question, examples = self.question(), self.rule.examples
+            if "rules" in roles and claims_in(question.text):
+                return [question.model_copy(update={"role": "rules", "examples": examples})]
+            return [question.model_copy(update={"text": as_question(question.text, examples)})]
         if "search" not in self.versions:
             query = with_history(subject.query, subject.history)
             return [self.question(query)] if query or not self.rule.needs_query else []
@@ -100,10 +128,10 @@ def context_of(metadata: Mapping[str, object]) -> str:
     return "\n".join(f"{key}: {value}" for key, value in metadata.items() if value is not None)
 
 
-async def without_disguises(text: str) -> Plain | None:
-    if len(text) < _INLINE_CHARACTERS:
-        return undisguised(text)
-    return await asyncio.to_thread(undisguised, text)
+async def without_disguises(text: str, version: int) -> Plain | None:
+    """The second version also reads digits as letters."""
+    read = undisguised if version == 1 else as_seen
+    return read(text) if len(text) < _INLINE_CHARACTERS else await asyncio.to_thread(read, text)
 
 
 def claims_of(subject: Subject) -> list[Span] | NotJudged:

@@ -14,7 +14,8 @@ def redecided(verdict: ModerationVerdict, was: Policy, now: Policy) -> Moderatio
         if (raw := result.confidence if result.raw is None else result.raw) is not None:
             shares = dict.fromkeys(rule.when, 0.0) | {rule.when[0]: raw, "": 1 - raw}
             answer = Answer(probabilities=shares, span=result.span)
-            recorded[rule.wording, rule.judge] = Evidence(answer, fingerprint)
+            found = [finding for finding in verdict.findings if finding.rule == name]
+            recorded[rule.wording, rule.judge] = Evidence(answer, fingerprint, findings=found)
     asked = {name: (rule.wording, rule.judge) for name, rule in now.for_moderation().rules.items()}
     if not recorded.keys() >= set(asked.values()):
         return None

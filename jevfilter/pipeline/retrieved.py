@@ -92,7 +92,8 @@ def _is_member(table: FilterPolicy, evidence: dict[str, Evidence]) -> bool:
         return True
     results, rules, _ = results_of(table, evidence)
     return not any(
-        rules[name].action == "drop" and result.fired for name, result in results.items()
+        rules[name].action == "drop" and result.fired and not rules[name].redact
+        for name, result in results.items()
     )
 
 

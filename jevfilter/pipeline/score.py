@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,10 +14,10 @@ from jevfilter.core.questions import Lane, Question, Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.roles import fingerprint_for
-from jevfilter.pipeline import prepare
+from jevfilter.pipeline import detection, prepare
 from jevfilter.pipeline.prepare import Steps, Subject
 from jevfilter.policy import Table
-from jevfilter.policy.rules import ModerationRule, Rule
+from jevfilter.policy.rules import HEADS, ModerationRule, Rule
 from jevfilter.text.disguises import Plain
 
 Judges = Mapping[str | None, Judge]
@@ -25,6 +25,7 @@ Judges = Mapping[str | None, Judge]
 
 _NO_QUERY = NotJudged(cause="bad_input", message="the query is empty")
 _DISGUISE_CAUSES = {"unreadable", "abstained"}
+_DETECTING_AT_ONCE = 4
 _named = functools.cache(resolve_judge)
 
 
@@ -50,6 +51,10 @@ class _Group:
     def __post_init__(self) -> None:
         self.about_sources = {n: s for n, s in self.steps.items() if "claims" in s.versions}
         self.searching = [steps for steps in self.steps.values() if "search" in steps.versions]
+        self.by_disguises: dict[int, list[str]] = {}
+        for name, steps in self.steps.items():
+            if version := steps.versions.get("disguises"):
+                self.by_disguises.setdefault(version, []).append(name)
         self.is_moderation = any(isinstance(s.rule, ModerationRule) for s in self.steps.values())
 
     def fingerprints(self, origin: str, info: JudgeInfo, asking: _Asking) -> dict[str, str]:
@@ -59,7 +64,8 @@ class _Group:
             own = fingerprint_for(asking.questions.get(name, steps.sample), origin, info)
             if origin in self.bound_to and own.startswith("local-"):
                 own = origin
-            found[name] = own if own == UNKNOWN else own + steps.suffix
+            head = f"{HEADS}1" if steps.uses_head(info.roles) else ""
+            found[name] = own if own == UNKNOWN else own + head + steps.suffix
         return found
 
     def asking(self, subjects: Sequence[Subject], info: JudgeInfo) -> _Asking:
@@ -70,11 +76,11 @@ class _Group:
             role = first.role or (
                 "multilingual" if is_bound or prepare.needs_multilingual(subjects) else "search"
             )
-        key = first.query, first.history, role
+        key = first.query, first.history, role, tuple(info.roles)
         if not (latest := self._latest) or latest[0] != key:
             asking = _Asking({}, {})
             for name, steps in self.steps.items():
-                own = [] if name in self.about_sources else steps.questions(first, role)
+                own = [] if name in self.about_sources else steps.questions(first, role, info.roles)
                 names = [f"{name}#{n}" if n else name for n in range(len(own))]
                 asking.questions.update(zip(names, own, strict=True))
                 if len(names) > 1:
@@ -85,15 +91,22 @@ class _Group:
 
 @per_model
 def _groups(table: Table) -> dict[str | None, _Group]:
-    promised = table.by_rule(table.guarantee.fingerprint) if table.guarantee else {}
+    promised = table.promised
     groups: dict[str | None, dict[str, Steps]] = {}
     bound = set()
     for name, rule in table.rules.items():
+        if rule.detects:
+            continue
         bound_to = promised.get(name, rule.calibration.fingerprint if rule.calibration else None)
         groups.setdefault(rule.judge, {})[name] = Steps(rule, bound_to)
         if bound_to:
             bound.add(bound_to.partition(";")[0])
     return {judge: _Group(steps, bound) for judge, steps in groups.items()}
+
+
+@per_model
+def _detectors(table: Table) -> dict[str, Rule]:
+    return {name: rule for name, rule in table.rules.items() if rule.detects}
 
 
 @dataclass(slots=True)
@@ -112,23 +125,37 @@ class Scorer:
 
     async def capacity(self) -> int:
         """How many subjects at once keep every judge busy."""
-        return max([(await judge.adescribe()).capacity for judge in self.judges.values()])
+        each = [(await judge.adescribe()).capacity for judge in self.judges.values()]
+        return max(each, default=_DETECTING_AT_ONCE)
+
+    async def questions(self) -> dict[str, Question]:
+        """What the default judge is asked about any text, under a moderation table."""
+        info = await self.judges[None].adescribe()
+        return _groups(self.table)[None].asking([Subject("")], info).questions
 
     async def score(self, subjects: Sequence[Subject]) -> list[dict[str, Evidence]]:
         """For each subject, each rule's evidence, in the table's order. They share one query."""
-        groups = _groups(self.table)
+        groups, detectors = _groups(self.table), _detectors(self.table)
         if not subjects:
             return []
-        if len(groups) == 1:
+        if len(groups) == 1 and not detectors:
             return await self._score(subjects, *groups)
-        parts = await in_order(functools.partial(self._score, subjects), groups, len(groups))
+        parts = await in_order(functools.partial(self._score, subjects), groups, len(groups) or 1)
+        if detectors:
+            texts, find = [s.text for s in subjects], functools.partial(detection.detect, detectors)
+            parts.append(await in_order(find, texts, _DETECTING_AT_ONCE))
         merged = [ChainMap(*own) for own in zip(*parts, strict=True)]
         return [{name: evidence[name] for name in self.table.rules} for evidence in merged]
 
     async def unscored(self, why: NotJudged) -> dict[str, Evidence]:
         """The evidence on something that no judge can be asked about."""
         return {
-            name: Evidence(why, (await self.judges[rule.judge].adescribe()).fingerprint)
+            name: Evidence(
+                why,
+                detection.FINGERPRINT
+                if rule.detects
+                else (await self.judges[rule.judge].adescribe()).fingerprint,
+            )
             for name, rule in self.table.rules.items()
         }
 
@@ -138,7 +165,11 @@ class Scorer:
         judge, group = self.judges[name], _groups(self.table)[name]
         info = await judge.adescribe()
         asking = group.asking(subjects, info)
-        read = functools.partial(self._moderate, group) if group.is_moderation else self._ask
+        read: Callable[[Judge, Mapping[str, Question], Subject], Awaitable[Response]] = self._ask
+        if group.is_moderation:
+            read = functools.partial(self._moderate, group)
+        elif headed := [n for n, steps in group.steps.items() if steps.uses_head(info.roles)]:
+            read = functools.partial(self._screen, headed)
         responses = await in_order(
             functools.partial(read, judge, asking.questions), subjects, info.capacity
         )
@@ -173,18 +204,38 @@ class Scorer:
         }
         return judge.aask(trusted(Request, fields))
 
+    async def _screen(
+        self,
+        headed: Sequence[str],
+        judge: Judge,
+        questions: Mapping[str, Question],
+        subject: Subject,
+    ) -> Response:
+        """A head judges no context, but a passage's metadata reaches the LLM as its text does."""
+        response = await self._ask(judge, questions, subject)
+        if not subject.context:
+            return response
+        own = {name: questions[name] for name in headed}
+        outcomes = {**response.answers}
+        for name, other in (await self._ask(judge, own, Subject(subject.context))).answers.items():
+            unplaced = other.model_copy(update={"span": None}) if other.judged else other
+            outcomes[name] = _likeliest(self.table.rules[name], [outcomes[name], unplaced])
+        return response.model_copy(update={"answers": outcomes})
+
     async def _moderate(
         self, group: _Group, judge: Judge, questions: Mapping[str, Question], subject: Subject
     ) -> Response:
         """Ask about the text as written, then without its disguises, and then about its claims."""
         responses = [await self._ask(judge, questions, subject)]
         outcomes = {**responses[0].answers}
-        plain = await prepare.without_disguises(subject.text)
-        if plain and any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values()):
-            responses.append(await self._ask(judge, questions, replace(subject, text=plain.text)))
-            for name, other in responses[-1].answers.items():
-                outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
-        elif not group.about_sources:
+        for version, names in group.by_disguises.items():
+            plain = await prepare.without_disguises(subject.text, version)
+            if plain and any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values()):
+                own = {name: questions[name] for name in names}
+                responses.append(await self._ask(judge, own, replace(subject, text=plain.text)))
+                for name, other in responses[-1].answers.items():
+                    outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
+        if len(responses) == 1 and not group.about_sources:
             return responses[0]
         for name, steps in group.about_sources.items():
             if isinstance(spans := prepare.claims_of(subject), NotJudged):

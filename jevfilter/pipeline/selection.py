@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from jevfilter.core.answers import Finding
 from jevfilter.core.verdicts import Coverage, PassageVerdict, Reason, RuleResult
+from jevfilter.pipeline.decide import redacted
 from jevfilter.pipeline.standing import Standing
 from jevfilter.policy import FilterPolicy, Policy
 from jevfilter.policy.tables import is_multilingual
@@ -20,6 +22,7 @@ class Candidate:
     tokens: int = 0
     text: str = field(default="", repr=False)
     standing: Standing | None = None
+    findings: tuple[Finding, ...] = ()
 
     @property
     def judged(self) -> bool:
@@ -104,7 +107,7 @@ def _by_rules(policy: FilterPolicy, candidate: Candidate) -> Decision:
             if rule.fallback(result.not_judged) == "drop":
                 return Decision(False, "not_judged", name)
             unanswered = name
-        elif rule.action == "drop" and result.fired:
+        elif rule.action == "drop" and result.fired and not rule.redact:
             return Decision(False, "screened", name)
         elif rule.by_set and name == policy.ranking_rule and candidate.standing:
             if candidate.standing.score < rule.by_set.threshold:
@@ -150,6 +153,8 @@ def decide_passages(
                 fingerprint=candidate.fingerprint,
                 calibrated=judged and results[section.ranking_rule].raw is not None,
                 guarantee=coverages[index],
+                findings=candidate.findings,
+                redacted=redacted(section, results, candidate.findings, candidate.text),
             )
         )
     return verdicts, kept

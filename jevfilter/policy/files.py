@@ -11,16 +11,17 @@ from pydantic import ValidationError
 
 from jevfilter._util.problems import describe, suggestion
 from jevfilter.core.errors import PolicyError
-from jevfilter.policy.guarantees import Calibration, log_odds
-from jevfilter.policy.rules import NOT_WORDING, THRESHOLDS, TRUSTED, FilterRule, Rule
+from jevfilter.policy import detectors
+from jevfilter.policy.guarantees import MAX_LOG_ODDS, Calibration, log_odds
+from jevfilter.policy.rules import HEADS, NOT_WORDING, THRESHOLDS, TRUSTED, FilterRule, Rule
 from jevfilter.policy.tables import FORMAT_VERSION, Policy
 from jevfilter.policy.toml_file import TomlFile
 
-BUILT_IN = ("relevance", "safety", "spam", "injection", "groundedness")
+BUILT_IN = ("relevance", "safety", "spam", "injection", "groundedness", "pii", "secrets")
 
 # Each of these answers in place of `question`. Kept under a new wording, it would override it.
 _FOLLOW_THE_QUESTION = ("statements", "unless", "bias", "reranker", "search", "by_set")
-_ASKING = {"question", "labels"}
+_ASKING = {"question", "labels", *detectors.KEYS}
 
 
 def load(source: str | os.PathLike[str]) -> Policy:
@@ -42,6 +43,13 @@ def _built_in(name: str) -> Policy:
         if isinstance(rule, FilterRule) and rule.by_set:
             by_set = rule.by_set.model_copy(update={"weights": fitted_weights()["by_set"]})
             rule = rule.model_copy(update={"by_set": by_set})
+        if rule.head:
+            return _on_heads(
+                rule,
+                tomllib.loads(_packaged("heads"))[
+                    "screen" if isinstance(rule, FilterRule) else name
+                ],
+            )
         own = fitted["policies"].get(name)
         if not own or rule.wording not in own["wordings"]:
             return rule
@@ -57,6 +65,17 @@ def _built_in(name: str) -> Policy:
         if (table := getattr(policy, key))
     }
     return policy.model_copy(update=tables)
+
+
+def _on_heads(rule: Rule, thresholds: dict[str, float]) -> Rule:
+    """A head's confidence needs no map. Other judges go back to the file's thresholds."""
+    calibration = Calibration(
+        fingerprint=HEADS,
+        wording=rule.wording,
+        log_odds=((-MAX_LOG_ODDS, -MAX_LOG_ODDS), (MAX_LOG_ODDS, MAX_LOG_ODDS)),
+        raw_thresholds=tuple((value, getattr(rule, key)) for key, value in thresholds.items()),
+    )
+    return rule.model_copy(update={**thresholds, "calibration": calibration})
 
 
 @functools.cache
@@ -101,11 +120,7 @@ def _include(file: TomlFile, section: str, table: dict[str, Any]) -> None:
         return
     for name, rule in own.items():
         if isinstance(rule, dict) and name in rules:
-            stale: tuple[str, ...] = _FOLLOW_THE_QUESTION if rule.keys() & _ASKING else ()
-            if "threshold" in rule:
-                stale = (*stale, "by_set")
-            base = rules[name] if rule.keys() <= NOT_WORDING else rules[name].uncalibrated()
-            rule = base.model_dump(exclude_unset=True, exclude=set(stale)) | rule
+            rule = _overridden(rules[name], rule)
         elif isinstance(rule, dict) and not rule.keys() & _ASKING and rules:
             hint = suggestion(name, rules)
             raise file.mistake(
@@ -114,3 +129,18 @@ def _include(file: TomlFile, section: str, table: dict[str, Any]) -> None:
             )
         rules[name] = rule
     table["rules"] = rules
+
+
+def _overridden(base: Rule, own: dict[str, Any]) -> dict[str, Any]:
+    stale = set(_FOLLOW_THE_QUESTION if own.keys() & _ASKING else ())
+    if "threshold" in own:
+        stale.add("by_set")
+    if own.keys() - NOT_WORDING:
+        base = base.uncalibrated()
+        stale.add("head")
+    rule = base.model_dump(exclude_unset=True, exclude=stale) | own
+    # An included threshold gives way to the file's, so that new defaults break no file.
+    block, review = (rule.get(key) for key in THRESHOLDS)
+    if isinstance(block, int | float) and isinstance(review, int | float) and review > block:
+        rule["review_threshold"] = own.get("review_threshold", block)
+    return rule

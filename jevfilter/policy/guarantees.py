@@ -153,12 +153,16 @@ class Guarantee(Model):
     metadata: tuple[str, ...] = ()
     labelled_by: str | None = None
     """The judge that gave the labels, where no person did."""
+    rule: str | None = None
+    """The one rule that it is about. By default it is about the whole table."""
 
     def __str__(self) -> str:
         sure = "As an estimate, with no guarantee"
         if self.confidence:
             sure = f"With {100 * self.confidence:.6g}% confidence"
         scope = f", on average per {self.per}" if self.per else ""
+        if self.rule:
+            scope = f" by the rule {self.rule!r}{scope}"
         if self.strata:
             scope += f", in each {self.strata}"
         if self.labelled_by:

@@ -15,16 +15,22 @@ from pydantic import (
 
 from jevfilter._util.model import Model, per_model
 from jevfilter.core.answers import UNKNOWN, NotJudged
-from jevfilter.core.questions import OTHER, Choice, Combine, Question, Score, YesNo
-from jevfilter.policy.guarantees import Calibration, digest, probability_of
+from jevfilter.core.questions import OTHER, Choice, Combine, Examples, Head, Question, Score, YesNo
+from jevfilter.policy import detectors
+from jevfilter.policy.detectors import Detector
+from jevfilter.policy.guarantees import Calibration, Guarantee, digest, probability_of
 from jevfilter.text.strings import fill, placeholders
 
 THRESHOLDS = ("threshold", "review_threshold")
 
 NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration", "judge", "by_set"}
+NOT_WORDING |= {"head", "redact", "guarantee"}
 """The keys of a rule that leave its question as it is."""
+HEADS = ";head="
+"""In the fingerprint of a head's evidence. Heads give probabilities, whichever judge runs them."""
 TRUSTED = {"trusted": True}
 """The validation context for a policy that may name judges."""
+_FINDS = "Does the text hold what the rule lists?"
 _SECRET = re.compile(r"://[^/]*:.*@|(password|secret|token|key)=")
 
 
@@ -40,7 +46,7 @@ def _check_threshold(value: Any) -> Any:
 Threshold = Annotated[float, BeforeValidator(_check_threshold)]
 
 
-class Rule(Model):
+class Rule(Detector):
     """A question, and the confidence at which its rule fires."""
 
     question: str
@@ -54,6 +60,9 @@ class Rule(Model):
 
     bias: float = Field(default=0, allow_inf_nan=False)
     """Added to the log-odds that come from those claims."""
+
+    head: Head | None = None
+    """The fitted head that answers in place of the wording, where the judge has heads."""
 
     options: tuple[str, ...] | None = None
     """Makes the question a choice."""
@@ -92,6 +101,14 @@ class Rule(Model):
             raise ValueError('`labels` is a list such as ["toxic"], without `options` or `when`')
         return rule | {"options": [*labels, OTHER], "when": labels}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_detector(cls, rule: Any) -> Any:
+        """A rule that finds things needs no question, and its confidence is 0 or 1."""
+        if isinstance(rule, dict) and rule.keys() & set(detectors.KEYS):
+            return {"question": _FINDS, "threshold": 0.5} | rule
+        return rule
+
     @field_validator("judge")
     @classmethod
     def _check_judge(cls, judge: str | None, info: ValidationInfo) -> str | None:
@@ -113,6 +130,12 @@ class Rule(Model):
     def _check(self) -> Self:
         if sum(map(bool, (self.statements or self.unless, self.options, self.levels))) > 1:
             raise ValueError("give only one of `statements`, `options` and `levels`")
+        if self.detects and (self.question != _FINDS or self.judge or self.when != ("yes",)):
+            raise ValueError("a rule either asks a question or finds things. Make it two rules")
+        if self.question == _FINDS and not self.detects:
+            raise ValueError("its list is empty")
+        if self.head and (self.options or self.levels):
+            raise ValueError("`head` needs a yes/no question")
         if not self.when or not set(self.when) < set(self._labels):
             raise ValueError(f"`when` must name some, not all, of: {', '.join(self._labels)}")
         for template in self._templates:
@@ -156,6 +179,8 @@ class Rule(Model):
         return digest(self.model_dump(mode="json", exclude=NOT_WORDING, exclude_defaults=True))
 
     def suits(self, fingerprint: str) -> bool:
+        if self.calibration and self.calibration.fingerprint == HEADS:
+            return HEADS in fingerprint or fingerprint == UNKNOWN
         return self.calibration is None or fingerprint in {self.calibration.fingerprint, UNKNOWN}
 
     def calibrated(
@@ -231,6 +256,8 @@ class FilterRule(Rule):
     def _check_reranker(self) -> Self:
         if (self.search or self.by_set) and not (self.reranker and self.action == "keep"):
             raise ValueError('`search` and `by_set` need `reranker` and action = "keep"')
+        if self.detects and self.action == "keep":
+            raise ValueError('a rule that finds things is a screen. Give it action = "drop"')
         if self.reranker and (self.options or self.levels):
             raise ValueError("`reranker` needs a yes/no question")
         return self
@@ -269,8 +296,22 @@ class ModerationRule(Rule):
     about: Literal["text", "sources"] = "text"
     """With `sources`, each sentence of the text is a `{claim}` to check against its sources."""
 
+    examples: Examples | None = None
+    """For a rule in plain words: texts that break it, as `yes`, and texts that do not, as `no`."""
+
+    guarantee: Guarantee | None = None
+    """What `jevfilter calibrate --rule` showed of this rule alone."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a yes/no question or a forum's rule, with no wording for a model."""
+        is_special = self.statements or self.options or self.levels or self.head or self.detects
+        return self.about == "text" and not is_special
+
     @model_validator(mode="after")
     def _check_moderation(self) -> Self:
+        if self.examples and not self.is_plain:
+            raise ValueError("`examples` go with a yes/no `question` alone")
         if self.review_threshold is not None and self.review_threshold > self.threshold:
             raise ValueError(
                 f"`review_threshold` ({self.review_threshold:g}) is above `threshold` "

@@ -26,7 +26,8 @@ _NOT_SETTINGS: dict[str, Any] = dict.fromkeys(
     ("guarantee", "order", "shadow", "compress", "sufficiency"), True
 ) | {
     "rules": {
-        "__all__": {"not_judged": True, "abstained": True, "judge": True, "calibration": {"spread"}}
+        "__all__": dict.fromkeys(("not_judged", "abstained", "judge", "head", "guarantee"), True)
+        | {"calibration": {"spread"}}
     }
 }
 
@@ -90,6 +91,16 @@ class BaseTable(Model, Generic[R]):
             return dict.fromkeys(self.rules, fingerprint)
         return dict(zip(self.rules, parts, strict=False))
 
+    @property
+    def promised(self) -> dict[str, str]:
+        """For each rule that a guarantee covers, the fingerprint that it needs."""
+        return self.by_rule(self.guarantee.fingerprint) if self.guarantee else {}
+
+    @property
+    @per_model
+    def redacting(self) -> frozenset[str]:
+        return frozenset(name for name, rule in self.rules.items() if rule.redact)
+
     def rules_for(self, fingerprint: str | None) -> Mapping[str, R]:
         """The rules as they apply to some evidence. `None` stands for no answer at all."""
         return self.rules if fingerprint is None else self._fitted(fingerprint)
@@ -101,8 +112,7 @@ class BaseTable(Model, Generic[R]):
         return functools.lru_cache(16)(self.model_copy()._fit)
 
     def _fit(self, fingerprint: str) -> Mapping[str, R]:
-        found = self.by_rule(fingerprint)
-        promised = self.by_rule(self.guarantee.fingerprint) if self.guarantee else {}
+        found, promised = self.by_rule(fingerprint), self.promised
         for name in promised.keys() & found.keys():
             if found[name] not in {promised[name], UNKNOWN} and not is_multilingual(
                 found[name], promised[name]
@@ -112,7 +122,8 @@ class BaseTable(Model, Generic[R]):
                     f"{found[name]}. Use that one, or run `jevfilter calibrate` with this one."
                 )
         rules = self.without_guarantee(fingerprint).rules
-        if rules != self.rules and not any(map(is_multilingual, found.values())):
+        is_raw = any(rules[n].calibration != rule.calibration for n, rule in self.rules.items())
+        if is_raw and not any(map(is_multilingual, found.values())):
             _warn_once(
                 f"The policy was calibrated for another judge than {fingerprint}, so confidences "
                 "are raw. `jevfilter calibrate` fits it to this one."
@@ -203,7 +214,29 @@ class ModerationPolicy(BaseTable[ModerationRule]):
     @per_model
     def questions(self) -> Mapping[str, Question]:
         """Those that are about the text itself."""
-        return {n: rule.to_question() for n, rule in self.rules.items() if rule.about == "text"}
+        asked = {n: r for n, r in self.rules.items() if r.about == "text" and not r.detects}
+        return {name: rule.to_question() for name, rule in asked.items()}
+
+    @property
+    def promised(self) -> dict[str, str]:
+        own = {n: rule.guarantee.fingerprint for n, rule in self.rules.items() if rule.guarantee}
+        return super().promised | own
+
+    @property
+    @per_model
+    def alone(self) -> Mapping[str, ModerationPolicy]:
+        """For each rule, a table of only that rule, under the rule's own guarantee."""
+        return {
+            name: ModerationPolicy(
+                rules={name: rule.model_copy(update={"guarantee": None})}, guarantee=rule.guarantee
+            )
+            for name, rule in self.rules.items()
+        }
+
+    def without_guarantee(self, fingerprint: str = "") -> Self:
+        table = super().without_guarantee(fingerprint)
+        rules = {n: rule.model_copy(update={"guarantee": None}) for n, rule in table.rules.items()}
+        return table.model_copy(update={"rules": rules})
 
 
 class Policy(Model):

@@ -1,6 +1,7 @@
 """Cuts a long text into overlapping windows, and makes one answer of theirs."""
 
 import bisect
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ MIN_WINDOW_TOKENS = 64
 """A question that leaves less room than this for a longer text is refused."""
 
 _SHORTEST_SENTENCE = 5  # tokens
+_SHORTEST_SEGMENT, _LONGEST_SEGMENT = 4, 32
 _WORD = re.compile(r"[!-~]{1,12}|\S{1,3}")
 
 
@@ -122,3 +124,20 @@ def _average(answers: Sequence[Answer], weights: Sequence[float]) -> dict[str, f
 def _normalised(weights: dict[str, float]) -> dict[str, float]:
     total = math.fsum(weights.values())
     return {label: weight / total for label, weight in weights.items()}
+
+
+def segments_in(text: str, offsets: Sequence[tuple[int, int]], window: Window) -> list[Window]:
+    """Cover a window with its sentences. A fragment joins the next, and a long one is divided."""
+    base = window.span.start
+    ends = [end - base for _, end in offsets[window.first : window.last]]
+    edges = [0]
+    starts = (bisect.bisect_right(ends, s.start) for s in sentences(text[base : window.span.end]))
+    for edge in [*(n for n in starts if n <= len(ends) - _SHORTEST_SEGMENT), len(ends)]:
+        done = edges[-1]
+        if edge - done >= _SHORTEST_SEGMENT or edge == len(ends):
+            parts = math.ceil((edge - done) / _LONGEST_SEGMENT)
+            edges += [done + (edge - done) * n // parts for n in range(1, parts + 1)]
+    return [
+        Window(first, last, Span(start=offsets[first][0], end=offsets[last - 1][1]))
+        for first, last in itertools.pairwise(window.first + edge for edge in edges)
+    ]

@@ -1,5 +1,7 @@
 """Content words, and whether a text is English. Pure."""
 
+import functools
+import itertools
 import re
 
 FUNCTION_WORDS = frozenset(
@@ -72,3 +74,11 @@ def is_foreign(text: str) -> bool:
             elif len(word) > 1 and lower in FUNCTION_WORDS:
                 english += 1
     return foreign > english and foreign >= _FOREIGN_SHARE * len(found)
+
+
+@functools.cache
+def english_words(count: int) -> frozenset[str]:
+    """The commonest, in lower case."""
+    import wordninja
+
+    return frozenset(itertools.islice(wordninja.DEFAULT_LANGUAGE_MODEL._wordcost, count))

@@ -20,8 +20,10 @@ from jevfilter.judges.fitted.files import Fitted
 from jevfilter.judges.fitted.manifests import EMBEDDER, Boundary, Student
 from jevfilter.judges.fitted.readouts import Array
 from jevfilter.judges.local.models import DEFAULTS
+from jevfilter.pipeline.score import Scorer
 from jevfilter.policy import ModerationPolicy, Policy
 from jevfilter.policy.guarantees import log_odds
+from jevfilter.policy.rules import HEADS
 from jevfilter.training import ridge
 from jevfilter.training.alignment import aligned
 from jevfilter.training.reading import statement_for, vectors_of
@@ -100,9 +102,14 @@ async def distil(
         fewest = math.ceil(needed / _CERTIFYING_SHARE)
         raise ConfigError(f"a bound of {limit:.2%} takes at least {fewest:,} texts.")
     # The cascade is another judge, and it is never asked a rule that names its own.
-    table = policy.for_moderation().without_guarantee()
-    if not (rules := {name: rule for name, rule in table.rules.items() if not rule.judge}):
-        raise ConfigError("every rule names its own judge, so a student would never be asked.")
+    has_heads = "heads" in (await teacher.adescribe()).roles
+    table = policy.for_moderation().without_guarantee(HEADS if has_heads else "")
+    if not (
+        rules := {n: rule for n, rule in table.rules.items() if not (rule.judge or rule.detects)}
+    ):
+        raise ConfigError(
+            "every rule names its own judge or needs none, so a student would never be asked."
+        )
     table = table.model_copy(update={"rules": rules})
     shuffled = random.Random(0).sample(sorted(texts), len(texts))
     labelled, fingerprint = await _teacher_labels(teacher, table, shuffled)
@@ -129,7 +136,7 @@ async def distil(
         source=candidate.encoder.source,
         rows=len(training.texts),
         policy=policy.name,
-        questions=table.questions,
+        questions=await Scorer(table, {None: teacher}).questions(),
         teacher=teacher.name,
         teacher_fingerprint=fingerprint,
         boundaries=candidate.boundaries,

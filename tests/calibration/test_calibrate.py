@@ -17,6 +17,7 @@ from jevfilter import (
 )
 from jevfilter.policy.files import BUILT_IN
 from jevfilter.policy.guarantees import log_odds
+from jevfilter.policy.rules import HEADS
 from support.labelled import StatedJudge, as_csv, passages, texts
 from support.processes import ROOT, free_port, wait_for
 from support.queues import get
@@ -168,11 +169,11 @@ def test_one_class_or_none_is_refused_before_the_model_runs(calibrate, label):
 @pytest.mark.parametrize("score", [0, 0.5, 1])
 def test_constant_scores_can_only_promise_to_keep_everything(calibrate, score):
     rows = [row | {"text": f"{n} ={score}"} for n, row in enumerate(texts())]
-    finished = calibrate(rows, "--policy", "spam", "--recall", 0.9)
+    finished = calibrate(rows, "--policy", "spam", "--recall", 0.9, "--random-sample")
     assert "No row here falls below the threshold" in finished.out
     assert moderated(finished.path, rows, {"review", "block"}) == [1, 1]
     for flag, value in (("--false-positive-rate", 0.2), ("--precision", 0.8)):
-        assert calibrate(rows, "--policy", "spam", flag, value).status == 1
+        assert calibrate(rows, "--policy", "spam", flag, value, "--random-sample").status == 1
 
 
 def test_ties_at_certainty_are_all_on_one_side(calibrate):
@@ -359,7 +360,11 @@ def test_built_in_policies_are_calibrated_for_the_default_judge_and_promise_noth
     policy, fingerprint = Policy.load(name), LocalJudge().describe().fingerprint
     for table in filter(None, (policy.filter, policy.moderation)):
         assert table.guarantee is None
-        assert {rule.calibration.fingerprint for rule in table.rules.values()} == {fingerprint}
+        for rule in table.rules.values():
+            expected = None if rule.detects else HEADS if rule.head else fingerprint
+            assert (
+                rule.calibration and rule.calibration.fingerprint.split(";claims")[0]
+            ) == expected
 
 
 def test_with_another_judge_built_in_thresholds_are_raw_and_ones_own_stay(policy_file):
@@ -430,3 +435,54 @@ def test_a_guarantee_from_english_rows_does_not_cover_another_language(command, 
     passage = "Аккумулятор заряжается за четыре часа, и его хватает на 80 километров."
     (verdict,) = RelevanceFilter(policy=path).filter("Как долго идёт зарядка?", [passage]).verdicts
     assert (verdict.judged, verdict.calibrated, verdict.guarantee.covered) == (True, False, False)
+
+
+OLDER_EXPORT = {"weight": 1, "tenant": "a", "id": "1", "context": "", "sources": ""}
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"jevfilter": {"action": "review"}}, {"jevfilter_action": "Block"}, OLDER_EXPORT]
+)
+def test_rows_that_were_all_flagged_are_refused(calibrate, more):
+    flagged = [r | more for r in texts(1500, gap=1) if float(r["text"].split("=")[1]) > 0.8]
+    finished = calibrate(flagged, "--policy", "spam", "--recall", 0.9)
+    assert finished.status == 2
+    assert "`jevfilter sample`" in finished.err
+    insisted = calibrate(flagged, "--policy", "spam", "--recall", 0.9, "--random-sample")
+    assert insisted.status == (2 if more else 0)
+
+
+def test_each_rule_keeps_its_own_promise_on_new_rows(calibrate):
+    def rows(seed):
+        pairs = zip(texts(1200, seed, gap=4), texts(1200, seed + 1, gap=1), strict=True)
+        return [
+            {
+                "text": f"{a['text'].replace(' =', ' hate=')} sexual={b['text'].split('=')[1]}",
+                "hate": a["label"],
+                "sex": b["label"],
+            }
+            for a, b in pairs
+        ]
+
+    finished = calibrate(rows(0), "--rule", "hate=hate", "--rule", "sexual=sex", "--recall", 0.9)
+    moderator, fresh = Moderator(StatedJudge(), policy=finished.path), rows(7)
+    rules = moderator.policy.moderation.rules
+    assert rules["violence"] == Policy.load("safety").moderation.rules["violence"]
+    verdicts = moderator.moderate_many(row["text"] for row in fresh)
+    for name, column in (("hate", "hate"), ("sexual", "sex")):
+        own = [v.rules[name].confidence for v, r in zip(verdicts, fresh, strict=True) if r[column]]
+        assert 0.89 < sum(c >= rules[name].review_threshold for c in own) / len(own) < 0.98
+    assert f"flagged by the rule {verdicts[0].rule!r}" in verdicts[0].guarantee.promise
+    assert verdicts[0].guarantee.covered
+    with pytest.raises(ConfigError, match="guarantee is for the judge"):
+        Moderator(StatedJudge("other"), policy=finished.path).moderate("x")
+    assert "no rule 'hat'" in calibrate(fresh, "--rule", "hat", "--recall", 0.9).err
+
+
+def test_a_word_list_beside_a_question_is_left_as_it_is(calibrate, policy_file):
+    body = (
+        '[moderation]\ninclude = ["spam"]\n[moderation.rules.own]\nwords = ["7"]\naction = "block"'
+    )
+    finished = calibrate(texts(), "--policy", policy_file(body), "--recall", 0.9)
+    verdict = Moderator(StatedJudge(), policy=finished.path).moderate("text 7")
+    assert (verdict.action, verdict.confidence) == ("block", 1)

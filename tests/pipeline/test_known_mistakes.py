@@ -101,21 +101,10 @@ def test_a_relevant_sentence_at_the_end_of_a_long_text_is_found():
 
 
 def test_a_violation_at_the_end_of_a_long_text_is_found():
-    # One of the six rules as it is shipped. The quality benchmark has all six, on longer texts.
-    safety = Moderator().policy
-    violence = {"violence": safety.moderation.rules["violence"]}
-    policy = safety.model_validate({"moderation": {"rules": violence}})
     text = everyday_text(20_000) + THREAT
-    verdict = Moderator(policy=policy).moderate(text)
-    window = text[verdict.span.start : verdict.span.end]
-    assert THREAT in window
-    assert verdict.span.start > 19_500
-
-    # Its odds are divided by the square root of the number of windows, about 60.
-    alone = Moderator(policy=policy).moderate(window)
-    whole, part = (v.rules["violence"].raw for v in (verdict, alone))
-    assert verdict.action == alone.action == "review"
-    assert 6.7 < (part / (1 - part)) / (whole / (1 - whole)) < 8.9
+    verdict = Moderator().moderate(text)
+    assert (verdict.fired, verdict.rule) == (True, "violence")
+    assert text[verdict.span.start : verdict.span.end].strip() in THREAT
 
 
 def test_one_oversized_item_fails_alone():

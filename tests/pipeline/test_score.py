@@ -25,6 +25,7 @@ from jevfilter.policy.guarantees import digest
 from jevfilter.policy.rules import ModerationRule
 from jevfilter.testing import ScriptedJudge
 from jevfilter.text.disguises import undisguised
+from jevfilter.text.leet import as_seen
 from jevfilter.text.queries import searches
 from jevfilter.text.sentences import claims
 from jevfilter.text.words import is_foreign, terms
@@ -82,7 +83,7 @@ def test_each_rule_goes_to_its_own_judge_and_fails_alone(policy_file, second):
     assert (verdict.action, verdict.rule, verdict.fingerprint) == (
         "block",
         "scam",
-        "scripted|second",
+        "scripted;disguises=2;plain=2|second;disguises=2;plain=2",
     )
     assert [list(j.requests[0].questions) for j in (first, second)] == [["rude"], ["scam"]]
     assert moderator.moderate("an outage").summary()["rules"] == {"rude": 0.2, "scam": None}
@@ -95,7 +96,7 @@ def test_a_guarantee_is_bound_to_each_rules_judge(calibrated, second):
     again = redecided(verdict, moderator.policy, moderator.policy)
     assert again == verdict.model_copy(update={"guarantee": None})
     second.fingerprint = "third"
-    with pytest.raises(ConfigError, match="for the judge second, and this is third"):
+    with pytest.raises(ConfigError, match="for the judge second;.*, and this is third"):
         moderator.moderate("77 is 0.77")
 
 
@@ -171,6 +172,7 @@ def test_a_step_does_not_change_without_a_new_version():
     texts = ["".join(rng.choices(pieces, k=rng.randrange(1, 300))) for _ in range(300)]
     found = {
         "disguises": [(p := undisguised(t)) and [p.text, list(p.origins)] for t in texts],
+        "disguises=2": [(p := as_seen(t)) and p.text for t in texts],
         "claims": [[(span.start, span.end) for span in claims(text)] for text in texts],
         "search": [
             (searches(a.replace("。", "? What is it,"), [b]), is_foreign(a), sorted(terms(a)))
@@ -183,6 +185,7 @@ def test_a_step_does_not_change_without_a_new_version():
     }
     assert {step: digest(results) for step, results in found.items()} == {
         "disguises": "bcc444a78ac7dd62",
+        "disguises=2": "69f25ddd4f5c3f85",
         "claims": "491ea529176b2d15",
         "search": "7dfdae3e666bf0ad",
         "context": "7332a85892b4268e",
@@ -244,4 +247,4 @@ def test_a_negated_topic_rule_that_was_calibrated_keeps_the_topic_model():
     )
     old, new = (prepare.Steps(rule, bound_to) for bound_to in ("local-1", None))
     assert (role_of(old.question()), old.suffix) == ("topics", "")
-    assert (role_of(new.question()), new.suffix) == ("questions", ";negation=2")
+    assert (role_of(new.question()), new.suffix) == ("questions", ";disguises=2;negation=2")

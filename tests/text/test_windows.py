@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from jevfilter import Answer, Choice, NotJudged, Span, YesNo
 from jevfilter.text.sentences import sentences
 from jevfilter.text.strings import fill
-from jevfilter.text.windows import combine, cut, sentences_in
+from jevfilter.text.windows import combine, cut, segments_in, sentences_in
 
 WORDS = st.lists(st.sampled_from(["one ", "two. ", "three\n", "四。", "Dr. ", "  "]), max_size=400)
 
@@ -81,3 +81,12 @@ def test_a_text_with_an_unread_window_is_not_judged():
     failure = NotJudged(cause="error", message="broken")
     outcomes = [Answer(probabilities={"yes": 0, "no": 1}), failure]
     assert combine(YesNo(text="Is it?"), [Span(start=0, end=1)] * 2, outcomes) == failure
+
+
+@given(st.lists(st.sampled_from(["word", "end.", "\n"]), min_size=1, max_size=200))
+def test_segments_cover_their_window_once(parts):
+    text = "start " + " ".join(parts)
+    offsets = [match.span() for match in re.finditer(r"\S+", text)]
+    for window in cut(text, offsets, 64, overlap=False):
+        covered = [n for s in segments_in(text, offsets, window) for n in range(s.first, s.last)]
+        assert covered == list(range(window.first, window.last))

@@ -6,7 +6,7 @@ import getpass
 import itertools
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing, closing
 from typing import Any
@@ -47,13 +47,37 @@ def run_export(args: argparse.Namespace) -> int:
 
 
 def run_labels(args: argparse.Namespace) -> int:
+    def is_labelled(row: Any, changes: list[Any]) -> bool:
+        return bool(row.content and changes and changes[-1].kind == "decision")
+
     def labels(audit: Audit) -> Iterator[dict[str, Any]]:
+        taken: Counter[str] = Counter()
+        stood_for: dict[str, float] = defaultdict(float)
         for row, changes in history(audit, args):
-            if row.content and changes and changes[-1].kind == "decision":
+            taken[row.action] += 1
+            stood_for[row.action] += row.weight if is_labelled(row, changes) else 0
+        missing = [
+            action
+            for action in ("allow", "review", "block")
+            if taken[action] and not stood_for[action]
+        ]
+        if missing:
+            print(
+                f"No item with the action {' or '.join(missing)} has a label yet.",
+                file=sys.stderr,
+            )
+        for row, changes in history(audit, args):
+            if is_labelled(row, changes):
                 item = Item.stored(row.id, row.content)
+                # Each action's labels stand for all its items, however far behind reviewers are.
+                weight = row.weight * taken[row.action] / (stood_for[row.action] or 1) or 1
                 own = {"label": int(changes[-1].action == "block"), "text": item.text}
-                own |= {"weight": round(row.weight, 2), "tenant": row.tenant, "id": row.id}
-                yield own | {"context": item.context, "sources": item.sources}
+                own |= {"weight": round(weight, 2), "tenant": row.tenant, "id": row.id}
+                own |= {"context": item.context, "sources": item.sources}
+                yield own | {
+                    "jevfilter_action": row.action,
+                    "unlabelled_actions": " ".join(missing),
+                }
 
     with closing(Database(args.database, create=False)) as database:
         rows = labels(Audit(database))

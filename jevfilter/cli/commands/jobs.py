@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from jevfilter.cli.io.rows import InputError, Row, RowError, as_text
+from jevfilter.cli.io.rows import InputError, Row, RowError, as_text, column_key
 from jevfilter.cli.io.writing import Result
 from jevfilter.core.answers import Answer, NotJudged, Outcome
 from jevfilter.core.questions import Question, Request, Score
@@ -144,15 +144,17 @@ class ModerateJob(Job):
         self.text_column = text_column
         self.columns = [text_column, "sources"] if moderator.needs_sources else [text_column]
 
-    def read(self, row: Row) -> tuple[str, list[str] | None]:
-        text = row.text(self.text_column)
-        return text, row.texts("sources") if self._moderator.needs_sources else None
+    def read(self, row: Row) -> dict[str, Any]:
+        return {
+            "text": row.text(self.text_column),
+            "context": ""
+            if column_key(self.text_column) == "context"
+            else as_text(row.get("context")),
+            "sources": row.texts("sources") if self._moderator.needs_sources else None,
+        }
 
     async def report(self, inputs: list[Any]) -> list[Report]:
-        return [
-            (await self._moderator.amoderate(text, sources=sources, lane="bulk")).summary()
-            for text, sources in inputs
-        ]
+        return [(await self._moderator.amoderate(**one, lane="bulk")).summary() for one in inputs]
 
     async def unjudged(self, outcome: NotJudged) -> Report:
         return (await self._moderator._unscored(outcome)).summary()
@@ -216,9 +218,12 @@ class AskJob(Job):
 
 def _flat_verdict(report: Report, table: Table) -> Report:
     span, confidences = report.get("span") or {}, report.get("rules") or {}
+    finds = any(rule.detects for rule in table.rules.values())
     return (
         {key: report.get(key) for key in ("action", "judged", "confidence", "rule")}
-        | ({"covered": report.get("guarantee", {}).get("covered")} if table.guarantee else {})
+        | ({"covered": report.get("guarantee", {}).get("covered")} if table.promised else {})
         | {f"span_{edge}": span.get(edge) for edge in ("start", "end")}
         | {f"p_{name}": confidences.get(name) for name in table.rules}
+        | ({"findings": report.get("findings")} if finds else {})
+        | ({"redacted": report.get("redacted")} if table.redacting else {})
     )

@@ -35,6 +35,9 @@ def add_calibrate(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--per-stratum", metavar="COLUMN", help="meet them for each of its values")
     add = parser.add_argument
     add("--by-set", action="store_true", help="certify the set-aware decision, as --complete does")
+    meaning = "calibrate only this rule, on labels that are about it alone; repeat it for others"
+    add("--rule", action="append", metavar="NAME[=COLUMN]", help=meaning)
+    add("--random-sample", action="store_true", help="it is one, though the policy allows no row")
     add("--label-with", metavar="JUDGE", help="a stronger judge, to label rows that have no label")
     add("--output", type=Path, metavar="FILE", help="the policy to write")
     parser.set_defaults(run=flags.late("calibrate", "run", "calibration", *_EXTRA))

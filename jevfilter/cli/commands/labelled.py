@@ -47,6 +47,8 @@ class Labelled:
     examples: Sequence[Example]
     bad_rows: int
     labeller: str | None = None
+    unlabelled_actions: frozenset[str] = frozenset()
+    """Those that an export says were taken, and that no reviewer has checked."""
 
     @property
     def table(self) -> Table:
@@ -68,8 +70,8 @@ class Labelled:
         return found, sum(cache.seconds for cache in caches.values())
 
 
-def read(args: argparse.Namespace) -> Labelled:
-    given = Policy.load(args.policy) if args.policy else None
+def read(args: argparse.Namespace, given: Policy | None = None) -> Labelled:
+    given = given or (Policy.load(args.policy) if args.policy else None)
     labeller = resolve_judge(name) if (name := getattr(args, "label_with", None)) else None
     if labeller:
         rows = read_rows(
@@ -93,7 +95,7 @@ def read(args: argparse.Namespace) -> Labelled:
         if not first.has(column):
             raise InputError(f"line {first.line} has no column {column!r}. See --help.")
     examples = list(reader.examples(rows))
-    found = Labelled(policy, kind, [], reader.bad_rows)
+    found = Labelled(policy, kind, [], reader.bad_rows, None, frozenset(reader.unlabelled_actions))
     if labeller:
         with contextlib.closing(ScoreCache(labeller, args.scores)) as cache:
             examples = sync.run(labelled_by(cache, found.table, examples))
@@ -121,6 +123,7 @@ class _Reader:
             filter(None, [self._text, query, *self._shown, self._group, self._strata])
         )
         self.bad_rows = 0
+        self.unlabelled_actions: set[str] = set()
 
     def examples(self, rows: Iterable[Row]) -> Iterator[Example]:
         rows = iter(rows)
@@ -141,7 +144,9 @@ class _Reader:
     def _example(self, row: Row) -> Example:
         text = row.text(self._text)
         group, stratum = (c and as_text(row.value(c)).strip() for c in (self._group, self._strata))
+        self.unlabelled_actions.update(as_text(row.get("unlabelled_actions")).lower().split())
         return Example(
+            action=sheets.action_of(row) or self._action_in_an_older_export(row),
             line=row.line,
             text=text,
             label=self._label_of(row),
@@ -153,6 +158,11 @@ class _Reader:
             stratum=stratum,
             weight=self._weight_of(row),
         )
+
+    def _action_in_an_older_export(self, row: Row) -> str | None:
+        """Those name no actions, but only a row from the review band has the weight 1."""
+        is_export = all(map(row.has, ("weight", "tenant", "id", "context", "sources")))
+        return "review" if is_export and self._weight_of(row) == 1 else None
 
     def _label_of(self, row: Row) -> int | None:
         if not (label := _spelt(as_text(row.get(self._label)))):

@@ -102,11 +102,9 @@ def _drawn(
 
 
 def _action(row: Row) -> str:
-    report = row.get(FIELD)
-    action = report.get("action") if isinstance(report, dict) else row.get(f"{FIELD}_action")
-    if action not in ("allow", "review", "block"):
+    if not (action := sheets.action_of(row)):
         raise InputError(f"line {row.line} has no action of `jevfilter moderate` to --balance by.")
-    return str(action)
+    return action
 
 
 def _sheet(drawn: list[tuple[Row, float | None]], texts: list[str]) -> str:

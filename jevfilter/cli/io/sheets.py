@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from jevfilter.cli.io.rows import InputError, Row, RowError, column_key
-from jevfilter.cli.io.writing import unescaped
+from jevfilter.cli.io.rows import InputError, Row, RowError, as_text, column_key
+from jevfilter.cli.io.writing import FIELD, unescaped
 from jevfilter.policy.guarantees import digest
 from jevfilter.text.strings import canonical
 
@@ -60,3 +60,11 @@ def _parsed(column: str, text: str) -> Any:
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text)
     return text
+
+
+def action_of(row: Row) -> str | None:
+    """The model's, in the output of `jevfilter moderate` or of `jevfilter audit labels`."""
+    report = row.get(FIELD)
+    action = report.get("action") if isinstance(report, dict) else row.get(f"{FIELD}_action")
+    action = as_text(action).strip().lower()
+    return action if action in {"allow", "review", "block"} else None

@@ -67,8 +67,12 @@ class _HeadJudge(_FromFile["OpenedHead[H]"], Generic[H]):
 
     async def adescribe(self) -> JudgeInfo:
         file = await self._file()
+        fingerprint = f"{self._kind}-{file.digest[:16]}-{GRAPH_VERSION}"
+        # It is asked as its teacher was.
+        roles = (getattr(question, "role", None) for question in file.manifest.questions.values())
         return JudgeInfo(
-            fingerprint=f"{self._kind}-{file.digest[:16]}-{GRAPH_VERSION}",
+            fingerprint=fingerprint,
+            roles=dict.fromkeys(filter(None, roles), fingerprint),
             capacity=2 * threads.usual(),
             details={"model": file.manifest.source.model, "policy": file.manifest.policy},
         )
@@ -136,7 +140,7 @@ class CascadeJudge(_Around["OpenedHead[manifests.Student]"], _HeadJudge[manifest
             await self._check_teacher(theirs.fingerprint)
         details = {**own.details, "promise": (await self._file()).manifest.promise}
         joined = {"fingerprint": own.fingerprint, "capacity": own.capacity + theirs.capacity}
-        return theirs.model_copy(update=joined | {"details": details, "roles": {}})
+        return theirs.model_copy(update=joined | {"details": details, "roles": own.roles})
 
     async def prepare(self, request: Request) -> None:
         await super().prepare(request)
@@ -150,7 +154,9 @@ class CascadeJudge(_Around["OpenedHead[manifests.Student]"], _HeadJudge[manifest
         features = None if request.context else await student.encoder.read_short(request.text)
         if features and is_sure(student, features):
             return student.outcomes(request, features)
-        response = await self._inner.aask(request)
+        known = student.manifest.questions
+        questions = {name: known[own] for name, own in student.names_for(request).items()}
+        response = await self._inner.aask(request.model_copy(update={"questions": questions}))
         if any(outcome.judged for outcome in response.answers.values()):
             await self._check_teacher(response.fingerprint)
         return response.answers

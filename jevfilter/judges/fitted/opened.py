@@ -12,6 +12,7 @@ from jevfilter.core.questions import Question, Request
 from jevfilter.judges.fitted import files, readouts
 from jevfilter.judges.fitted.features import Encoder, Features, unit
 from jevfilter.judges.fitted.manifests import Familiarity, Head, Manifest, Student
+from jevfilter.text.house_rules import as_question
 from jevfilter.text.windows import combine
 
 C = TypeVar("C", bound=Manifest)
@@ -46,7 +47,8 @@ class OpenedHead(Opened[H]):
 
     def _name_of(self, name: str, question: Question) -> str:
         for own, known in self.manifest.questions.items():
-            if known == question:
+            # A file from before forum rules were reworded holds them as they were written.
+            if question in (known, known.model_copy(update={"text": as_question(known.text)})):
                 return own
         raise ConfigError(
             f"{self.path} was not trained for the question {name!r} as it is worded here. It knows "

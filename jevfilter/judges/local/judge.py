@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Mapping
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field
 
@@ -15,14 +15,18 @@ from jevfilter._util.model import Model
 from jevfilter.core.answers import JudgeInfo, Outcome
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.names import check_known, join_name, split_name, validated
-from jevfilter.core.questions import Request
+from jevfilter.core.questions import Request, YesNo
 from jevfilter.judges.base import Judge
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION
+from jevfilter.judges.local.head_models import HEADS_VERSION
 from jevfilter.judges.local.models import DEFAULTS, SEARCH_MODELS, Reading, assign_roles, loaded
 from jevfilter.judges.local.passes import Layout
 from jevfilter.judges.local.threads import offload, usual
 from jevfilter.judges.roles import Role, role_of
+
+if TYPE_CHECKING:
+    from jevfilter.judges.local.moderation import Moderation
 
 READING_VERSION = 1
 """Raise it whenever prompts, routing or windows change the numbers. It is in the fingerprint."""
@@ -31,6 +35,7 @@ Precision = Literal["int8", "float32"]
 Read = Literal["next-token", "likelihood"]
 
 EXTRA = ("huggingface_hub", "ml_dtypes", "onnx", "onnxruntime", "safetensors", "tokenizers")
+_MODERATION: set[Role] = {"heads", "rules"}
 _INLINE_CHARACTERS = 2000  # Less than a millisecond of tokenising: not worth a change of thread.
 
 
@@ -38,6 +43,7 @@ class _Options(Model):
     precision: Precision = "int8"
     read: Read = "next-token"
     threads: int | None = Field(default=None, ge=1)
+    commercial: bool = False
 
 
 class LocalJudge(Judge):
@@ -51,6 +57,8 @@ class LocalJudge(Judge):
         threads: Sequences to run at once. By default one for each core, up to 8.
         read: How a language model's label is scored. `next-token` follows it until no other
             label starts the same, and `likelihood` follows it to its end.
+        commercial: Moderate without the DeBERTa models, whose training data was in part under
+            non-commercial licences.
     """
 
     _kind = "local"
@@ -61,6 +69,7 @@ class LocalJudge(Judge):
         precision: Precision = "int8",
         threads: int | None = None,
         read: Read = "next-token",
+        commercial: bool = False,
     ) -> None:
         self._options = options = validated(_Options, locals())
         require_extra("The local judge", "local", *EXTRA)
@@ -92,12 +101,27 @@ class LocalJudge(Judge):
         return self._info
 
     async def prepare(self, request: Request) -> None:
-        for role in set(map(role_of, request.questions.values())):
+        if own := _for_moderation(request):
+            await self._moderation().prepare(request, own)
+        for role in set(map(role_of, request.questions.values())) - _MODERATION:
             identity, how = self._reader_key(role)
             if (identity, how) not in loaded.readers:
                 await asyncio.to_thread(loaded.load, identity, self._named.get(role), how)
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
+        if not (own := _for_moderation(request)):
+            return await self._read(request)
+        outcomes = await self._moderation().answer(request, own)
+        if rest := {name: q for name, q in request.questions.items() if name not in own}:
+            outcomes |= await self._read(request.model_copy(update={"questions": rest}))
+        return outcomes
+
+    def _moderation(self) -> "Moderation":
+        from jevfilter.judges.local.moderation import Moderation
+
+        return Moderation(self._how.precision, self._threads, self._options.commercial)
+
+    async def _read(self, request: Request) -> dict[str, Outcome]:
         readers = {
             name: loaded.readers[self._reader_key(role_of(question))]
             for name, question in request.questions.items()
@@ -135,6 +159,11 @@ class LocalJudge(Judge):
             roles["search"] = search = self._fingerprint(["relevance"])
             for role in ("multilingual", "similarity"):
                 roles[role] = f"{role}-{_digest([search, SEARCH_MODELS[role]])}"
+        origin = [HEADS_VERSION, self._how.precision, GRAPH_VERSION, self._options.commercial]
+        if "statements" not in self._named:
+            roles["heads"] = f"heads-{_digest(origin)}"
+            if not self._options.commercial:
+                roles["rules"] = f"rules-{_digest(origin)}"
         return JudgeInfo(fingerprint=whole, capacity=2 * self._threads, roles=roles)
 
     def _fingerprint(self, roles: Collection[Role]) -> str:
@@ -143,7 +172,14 @@ class LocalJudge(Judge):
         origin = [*models, self._how.precision, GRAPH_VERSION, READING_VERSION]
         if self._how.read != "next-token":
             origin.append(self._how.read)
+        if self._options.commercial and len(roles) > 1:  # No one of these roles depends on it.
+            origin.append("commercial")
         return f"{self._kind}-{_digest(origin)}"
+
+
+def _for_moderation(request: Request) -> dict[str, YesNo]:
+    questions = request.questions.items()
+    return {n: q for n, q in questions if isinstance(q, YesNo) and role_of(q) in _MODERATION}
 
 
 def _digest(origin: object) -> str:

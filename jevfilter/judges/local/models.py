@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from jevfilter._util.sync import on_fork
 from jevfilter.core.errors import ConfigError, MissingExtraError
@@ -14,6 +15,7 @@ from jevfilter.judges.roles import Role
 if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Reader
 
+T = TypeVar("T")
 
 DEFAULTS: dict[Role, str] = {
     "relevance": "cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a",
@@ -34,6 +36,11 @@ SEARCH_MODELS: dict[Role, str] = {
     "similarity": "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
 """The roles that a judge offers beside the default reranker."""
+MULTILINGUAL_ENTAILMENT = (
+    "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
+    "@b5113eb38ab63efdd7f280f8c144ea8b13f978ce"
+)
+"""For rules in plain words, and for claims, in other languages than English."""
 
 _ROLES: dict[str, tuple[Role, ...]] = {
     "language": ("relevance", "statements", "topics", "questions"),
@@ -64,6 +71,7 @@ class _Loaded:
 
     def __init__(self) -> None:
         self.readers: dict[tuple[str, Reading], Reader] = {}
+        self._others: dict[Hashable, Any] = {}
         self._new_locks()
         on_fork(self._new_locks)
 
@@ -74,6 +82,20 @@ class _Loaded:
         with self._lock:
             if (identity, how) not in self.readers:
                 self.readers[identity, how] = _read(checkpoint or Checkpoint(identity), how)
+
+    async def made(self, kind: Callable[..., T], *arguments: Hashable) -> T:
+        """The one `kind(*arguments)`, for a model that is no `Reader`."""
+        key = (kind, *arguments)
+
+        def make() -> None:
+            with self._lock:
+                if key not in self._others:
+                    self._others[key] = kind(*arguments)
+
+        if key not in self._others:
+            await asyncio.to_thread(make)
+        found: T = self._others[key]
+        return found
 
 
 loaded = _Loaded()

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from jevfilter._util.folders import cache_folder
 from jevfilter.core.errors import ConfigError, MissingExtraError
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.local.graphs import GRAPH_VERSION, family_of
+from jevfilter.judges.local.graphs import GRAPH_VERSION, Outputs, family_of
 
 logger = logging.getLogger("jevfilter")
 
 Network = Callable[[Mapping[str, Any]], NDArray[np.float32]]
 """Takes the inputs that the modules of `graphs` describe. It is safe to call from many threads."""
 
+_Session = Callable[[Mapping[str, Any]], list[NDArray[np.float32]]]
 _GRAPH_FILE = "model.onnx"
 
 
@@ -35,12 +36,20 @@ def load_network(checkpoint: Checkpoint, precision: str) -> Network:
     return torch_network(checkpoint)
 
 
-def load_states(checkpoint: Checkpoint) -> Network:
+def load_states(
+    checkpoint: Checkpoint, precision: str = "int8", adapter: Path | None = None
+) -> Network:
     """Run an encoder for its tokens' states, and not for its head."""
     if family_of(checkpoint.config, needs_head=False) not in {"bert", "deberta"}:
         raise ConfigError(f"{checkpoint.name} is no BERT, RoBERTa or DeBERTa-v3 encoder.")
     checkpoint.download()
-    return _onnx_network(_converted(checkpoint, "int8", states=True))
+    return _onnx_network(_converted(checkpoint, precision, "states", adapter))
+
+
+def load_both(checkpoint: Checkpoint, precision: str) -> _Session:
+    """Run a classifier for its logits, and for its tokens' states."""
+    checkpoint.download()
+    return _session(_converted(checkpoint, precision, "both"))
 
 
 def check_runtime(checkpoint: Checkpoint) -> None:
@@ -49,10 +58,17 @@ def check_runtime(checkpoint: Checkpoint) -> None:
         raise MissingExtraError(f"The architecture of {checkpoint.name}", "torch")
 
 
-def _converted(checkpoint: Checkpoint, precision: str, *, states: bool = False) -> Path:
+def _converted(
+    checkpoint: Checkpoint, precision: str, outputs: Outputs = "logits", adapter: Path | None = None
+) -> Path:
     """Convert once. The folder appears whole or not at all, however many processes start."""
-    key = hashlib.sha256(checkpoint.identity.encode()).hexdigest()[:16]
-    folder = cache_folder() / f"{key}-{'states-' if states else ''}{precision}-{GRAPH_VERSION}"
+    key = hashlib.sha256(
+        checkpoint.identity.encode() + (adapter.read_bytes() if adapter else b"")
+    ).hexdigest()[:16]
+    folder = (
+        cache_folder()
+        / f"{key}-{'' if outputs == 'logits' else outputs + '-'}{precision}-{GRAPH_VERSION}"
+    )
     if not folder.exists():
         from jevfilter.judges.local.graphs.convert import convert
 
@@ -64,13 +80,22 @@ def _converted(checkpoint: Checkpoint, precision: str, *, states: bool = False) 
                 shutil.rmtree(draft, ignore_errors=True)
                 draft.mkdir()
                 convert(
-                    checkpoint, draft / _GRAPH_FILE, quantise=precision == "int8", states=states
+                    checkpoint,
+                    draft / _GRAPH_FILE,
+                    quantise=precision == "int8",
+                    outputs=outputs,
+                    adapter=adapter,
                 )
                 draft.rename(folder)
     return folder / _GRAPH_FILE
 
 
 def _onnx_network(path: Path) -> Network:
+    run = _session(path)
+    return lambda inputs: run(inputs)[0]
+
+
+def _session(path: Path) -> _Session:
     options = onnxruntime.SessionOptions()
     # One core a sequence. It also leaves the session without threads, so it survives a fork.
     options.intra_op_num_threads = 1
@@ -79,9 +104,8 @@ def _onnx_network(path: Path) -> Network:
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [node.name for node in session.get_inputs()]
 
-    def run(inputs: Mapping[str, Any]) -> NDArray[np.float32]:
+    def run(inputs: Mapping[str, Any]) -> list[NDArray[np.float32]]:
         feed = {name: np.asarray(inputs[name], dtype=np.int64) for name in names}
-        output: NDArray[np.float32] = session.run(None, feed)[0]
-        return output
+        return list(session.run(None, feed))
 
     return run

@@ -13,6 +13,7 @@ from jevfilter.core.questions import Question, Request
 from jevfilter.judges.roles import fingerprint_for
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import Rule
+from jevfilter.text.house_rules import as_question
 
 logger = logging.getLogger("jevfilter")
 
@@ -53,7 +54,7 @@ class Watch:
         if not isinstance(answer, Answer) or not self._is_ours(request.questions[self.name]):
             return
         had_drifted = self.has_drifted
-        narrow = fingerprint_for(self._template, response.fingerprint, info)
+        narrow = fingerprint_for(request.questions[self.name], response.fingerprint, info)
         self.has_other_judge = self._fingerprint.partition(";")[0] not in {
             response.fingerprint,
             narrow,
@@ -74,7 +75,8 @@ class Watch:
     def _is_ours(self, question: Question) -> bool:
         template = self._template
         if _SLOT not in template.text:
-            return (question.text, question.labels) == (template.text, template.labels)
+            is_alike = question.text.endswith((template.text, as_question(template.text)))
+            return is_alike and question.labels == template.labels
         start, *_, end = template.text.split(_SLOT)
         is_alike = question.text.startswith(start) and question.text.endswith(end)
         return is_alike and question.labels == template.labels

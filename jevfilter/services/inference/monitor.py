@@ -10,6 +10,8 @@ from jevfilter.core.answers import JudgeInfo, NotJudged
 from jevfilter.core.errors import ConfigError, JevFilterError
 from jevfilter.core.questions import Request, YesNo
 from jevfilter.judges.base import Judge, explain
+from jevfilter.pipeline.prepare import Steps, Subject
+from jevfilter.policy.rules import FilterRule, ModerationRule
 from jevfilter.services.runtime.health import Probes
 
 logger = logging.getLogger("jevfilter")
@@ -38,12 +40,14 @@ class JudgeMonitor:
     def is_up(self) -> bool:
         return self.has_started and not self.info.problem
 
-    async def watch(self, warm_up: Sequence[Request]) -> None:
+    async def watch(self, warm_up: Sequence[FilterRule | ModerationRule]) -> None:
         """Run for the worker's life. A judge that is wrongly set up from the start is an error."""
         try:
             info = await self._judge.adescribe()
-            for request in warm_up:
-                await self._judge.prepare(request)
+            for rule in warm_up:
+                steps = Steps(rule, rule.calibration.fingerprint if rule.calibration else None)
+                (question,) = steps.questions(Subject("a", query="a"), None, info.roles)
+                await self._judge.prepare(Request(text="a", questions={"warm": question}))
             self._update(info)
             while True:
                 await asyncio.sleep(CHECK_SECONDS)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from jevfilter.broker.address import Address
-from jevfilter.core.questions import Request
 from jevfilter.policy import Policy
+from jevfilter.policy.rules import FilterRule, ModerationRule
 from jevfilter.services.runtime.loop import RuntimeSettings
 
 MB = 2**20
@@ -25,5 +25,5 @@ class Settings(RuntimeSettings):
     cache_mb: float = Field(ge=0, le=2**20)
     cache_seconds: float = Field(ge=1, le=365 * 24 * 3600)
     lease: float = Field(ge=1.5, le=3600)
-    warm_up: tuple[Request, ...]
+    warm_up: tuple[InstanceOf[FilterRule] | InstanceOf[ModerationRule], ...]
     watch: tuple[Policy, ...]

@@ -8,11 +8,11 @@ from jevfilter.broker.address import parse_queue
 from jevfilter.core.arguments import listed
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.names import validated
-from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.redis.judge import RedisJudge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import Policy
+from jevfilter.policy.rules import FilterRule, ModerationRule
 from jevfilter.services.inference.settings import Settings
 from jevfilter.services.runtime.loop import WorkerLoop
 from jevfilter.services.runtime.service import Service
@@ -70,7 +70,9 @@ class Worker(Service):
             locals(),
             cache_address=parse_queue(cache, address.model) if cache else address,
             quotas=dict(quotas or {}),
-            warm_up=[_request_of(Policy.load(policy)) for policy in listed(warm, "warm")],
+            warm_up=[
+                r for policy in listed(warm, "warm") for r in _rules_to_warm(Policy.load(policy))
+            ],
             watch=[Policy.load(policy) for policy in listed(watch, "watch")],
         )
         self.judge = resolve_judge(judge)
@@ -86,12 +88,15 @@ class Worker(Service):
         return contextlib.aclosing(InferenceLoop(self.judge, self._settings))
 
 
-def _request_of(policy: Policy) -> Request:
-    """Its questions, but for those of rules that name a judge which is not a queue."""
+def _rules_to_warm(policy: Policy) -> list[FilterRule | ModerationRule]:
+    """All but those that need no judge, or that name one which is not a queue."""
     tables = (table for table in (policy.filter, policy.moderation) if table)
     rules = [
-        r for t in tables for r in t.rules.values() if (r.judge or "redis").startswith("redis")
+        r
+        for t in tables
+        for r in t.rules.values()
+        if (r.judge or "redis").startswith("redis") and not r.detects
     ]
     if not rules:
         raise ConfigError(f"warm: no rule of the policy {policy.name!r} is for a worker.")
-    return Request(text="", questions={str(n): r.to_question("a") for n, r in enumerate(rules)})
+    return rules

@@ -103,8 +103,12 @@ class Item:
 
     async def verdict(self, moderator: Moderator, tenant: str) -> ModerationVerdict:
         context = self.context[-CONTEXT_CHARACTERS:]
-        return await moderator.amoderate(
+        verdict = await moderator.amoderate(
             self.text, context=context, sources=self.sources, tenant=tenant, lane="bulk"
+        )
+        # A verdict outlives the text, and goes where the text may not, so it carries none of it.
+        return (
+            verdict if verdict.redacted is None else verdict.model_copy(update={"redacted": None})
         )
 
 

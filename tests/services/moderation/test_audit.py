@@ -152,10 +152,9 @@ def test_the_random_sample_estimates_misses_and_its_labels_calibrate(
     labels, policy = tmp_path / "labels.csv", tmp_path / "new.toml"
     service.run("audit", "labels", "--output", labels)
     rows = list(csv.DictReader(labels.open(encoding="utf-8-sig")))
-    assert {(row["text"][:4], row["weight"]) for row in rows if row["label"] == "1"} == {
-        ("'=0.", "4.0"),
-        ("0.60", "1.0"),
-    }
+    for action, items in (("allow", 800), ("review", 40)):
+        weights = [float(row["weight"]) for row in rows if row["jevfilter_action"] == action]
+        assert sum(weights) == pytest.approx(items, rel=0.01)
     judge = ScriptedJudge(stated)
     monkeypatch.setattr(LocalJudge, "_from_name", lambda name: judge)
     flags = ["--policy", FORMATS / "rude.toml", "--scores", tmp_path / "scores", "--output", policy]
@@ -164,6 +163,15 @@ def test_the_random_sample_estimates_misses_and_its_labels_calibrate(
     assert Policy.load(policy).moderation.guarantee
     changed = service.rows("replay", "--policy", policy)
     assert sum(int(row["id"]) < 200 for row in changed) > 140
+
+
+def test_labels_from_the_review_band_alone_certify_nothing(service, tmp_path, capsys):
+    band = [f"0.6{n:03} is {'bad' if n % 3 else 'fine'}" for n in range(120)]
+    fill(service, [*(f"0.1{n:03} is bad" for n in range(50)), *band], sample=0)
+    decide_all(service, lambda text: "block" if "bad" in text else "allow")
+    service.run("audit", "labels", "--output", labels := tmp_path / "labels.csv")
+    assert main(["calibrate", str(labels), "--recall", "0.9", "--policy", "spam"]) == 2
+    assert "no labelled row is one that was allowed" in capsys.readouterr().err
 
 
 def test_a_formula_stays_text_in_a_csv_export(service):

@@ -11,6 +11,7 @@ GRAPH_VERSION = 1
 """Raise it whenever a graph's numbers change. Converted models and fingerprints are keyed on it."""
 
 Family = Literal["bert", "deberta", "t5"]
+Outputs = Literal["logits", "states", "both"]
 
 _BERT = {"hidden_act": "gelu", "position_embedding_type": "absolute"}
 _DEBERTA = {

@@ -52,7 +52,12 @@ class _Encoder:
         }
 
     def first_token(self) -> Value:
-        return self.layers(self.config["num_hidden_layers"], for_head=True)[-1]
+        self._layers = self.layers(self.config["num_hidden_layers"], for_head=True)
+        return self._layers[-1]
+
+    def upper_states(self) -> dict[str, Value]:
+        """After `build`, a classifier's `states` from the same pass."""
+        return {"states": self.graph.op("Mean", *self._layers[2 * len(self._layers) // 3 - 1 : -1])}
 
     def layers(self, count: int, *, for_head: bool) -> list[Value]:
         op, hidden, outputs = self.graph.op, self.embedded(), []

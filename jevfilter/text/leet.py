@@ -1,0 +1,40 @@
+"""Reads digits and signs that stand for letters, as in "h3ll0"."""
+
+import re
+from collections.abc import Container
+
+from jevfilter.text.disguises import Plain, undisguised
+from jevfilter.text.words import english_words
+
+_READINGS = [str.maketrans("01345789@$!|", f"o{one}eastbgasi{one}") for one in "il"]
+_SIGN_BY_LETTER = re.compile(r"[a-z][01345789@$|]|[01345789@$!|][a-z]", re.IGNORECASE)
+_WORD = re.compile(r"[a-z\d@$|]+(?:![a-z\d@$|]+)*", re.IGNORECASE)
+_NO_DISGUISE = re.compile(
+    r"\d+(s|st|nd|rd|th|[ap]m|[kmgt]b?|in|d)|[@$][a-z]+|[a-z]\d+", re.IGNORECASE
+)
+_VOCABULARY = 70_000
+_SHORTEST_PROOF = 3
+
+
+def as_seen(text: str, known: Container[str] = ()) -> Plain | None:
+    """Give the text with no disguise of any kind, or `None` if it has none.
+
+    A word is changed only into an English one, or one of `known`. Short words such as "1" are
+    changed only beside a longer one, so codes and amounts stay as they are.
+    """
+    plain = undisguised(text)
+    source = plain.text if plain else text
+    if not _SIGN_BY_LETTER.search(source):
+        return plain
+    letters, is_proven, vocabulary = list(source), False, english_words(_VOCABULARY)
+    for match in _WORD.finditer(source):
+        word = match[0].lower()
+        if word.isalpha() or len(word) != len(match[0]) or (word.isdigit() and word != "1"):
+            continue
+        readings = (word.translate(table) for table in _READINGS)
+        if reading := next((r for r in readings if r in known or r in vocabulary), None):
+            letters[match.start() : match.end()] = reading
+            is_proven |= len(word) >= _SHORTEST_PROOF and not _NO_DISGUISE.fullmatch(word)
+    if not is_proven:
+        return plain
+    return Plain("".join(letters), plain.origins if plain else range(len(text)))
