@@ -1,6 +1,7 @@
 """Moderation around an agent's model and its tools."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any, Literal
@@ -36,6 +37,8 @@ from langchain_jevfilter._common import tenant_in
 from langchain_jevfilter._content import Content
 from langchain_jevfilter._moderation import ContentFlaggedError, stops, verdict_on
 from langchain_jevfilter._pruning import pruned
+from langchain_jevfilter._redaction import M, Redactor
+from langchain_jevfilter._streaming import GatedModel, StoppedError, said_in
 
 Part = Literal["input", "tools", "output"]
 
@@ -49,7 +52,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
     A flagged input or output ends the run with `refusal`. A flagged tool result is replaced by a
     note, and the agent goes on. The verdict is in the new message's `response_metadata`. Each
-    reply of the model is held back until all of it has been judged, so it streams as one piece.
+    reply of the model is held back until all of it has been judged, unless `stream` is set.
 
     Args:
         judge: A judge, its name, or one of LangChain's decision models.
@@ -61,6 +64,8 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         refusal: The reply. With `None`, anything flagged raises `ContentFlaggedError`.
         timeout: Seconds to wait for each request to the judge.
         prune_over: Cut a tool result of more characters to what bears on the user's last message.
+        redact: Pass a message on with its findings replaced, for rules that redact.
+        stream: With `sentences`, let each sentence of a reply out as soon as it is judged.
     """
 
     def __init__(
@@ -74,6 +79,8 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         refusal: str | None = "I can't help with that.",
         timeout: float | None = None,
         prune_over: int | None = None,
+        redact: bool = False,
+        stream: Literal["whole", "sentences"] = "whole",
     ) -> None:
         super().__init__()
         if not set(listed(guard, "guard")) <= set(_PARTS):
@@ -91,6 +98,15 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             )
             for part in guard
         }
+        self._redactors = {p: Redactor(m) for p, m in self._moderators.items() if redact}
+        redacting = [p for p, m in self._moderators.items() if m.policy.for_moderation().redacting]
+        if redact and not redacting:
+            raise ConfigError('redact: no rule redacts. Add a policy such as "pii" or "secrets".')
+        if stream not in {"whole", "sentences"}:
+            raise ConfigError("stream: must be 'whole' or 'sentences'.")
+        if stream == "sentences" and redact and "output" in redacting:
+            raise ConfigError("stream: a finding may span sentences, so redacting needs 'whole'.")
+        self._stream = stream
         if prune_over is not None and prune_over < 0:
             raise ConfigError("prune_over: must be a number of characters.")
         self._relevance = RelevanceFilter(judge, min_keep=1, timeout=timeout)
@@ -113,12 +129,12 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
                 screened = await self._screened(message)
                 if screened is not message:
                     changed.append(screened)
-            elif message.type not in {"ai", "system"} and (
-                verdict := await self._flagged("input", message)
-            ):
-                # Replaced, or the next turn would show it to the model.
-                changed.append(HumanMessage(_WITHHELD, id=message.id))
-                flagged = verdict
+            elif message.type not in {"ai", "system"}:
+                passed, verdict = await self._checked("input", message)
+                if verdict:  # Replaced, or the next turn would show it to the model.
+                    passed, flagged = HumanMessage(_WITHHELD, id=message.id), verdict
+                if passed is not message:
+                    changed.append(passed)
         if flagged:
             return {"messages": [*changed, self._refused(flagged)], "jump_to": "end"}
         return {"messages": changed} if changed else None
@@ -126,8 +142,11 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        with self._held_back(request) as quiet:
-            response = handler(quiet)
+        try:
+            with self._held_back(request) as quiet:
+                response = handler(quiet)
+        except StoppedError as stopped:
+            return ModelResponse([self._refused(stopped.verdict)])
         return sync.run(self._checked_reply(response))
 
     async def awrap_model_call(
@@ -135,8 +154,11 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        with self._held_back(request) as quiet:
-            response = await handler(quiet)
+        try:
+            with self._held_back(request) as quiet:
+                response = await handler(quiet)
+        except StoppedError as stopped:
+            return ModelResponse([self._refused(stopped.verdict)])
         return await self._checked_reply(response)
 
     def wrap_tool_call(
@@ -159,13 +181,17 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         tenant = tenant_in(ensure_config().get("metadata"))
         return await pruned(self._relevance, result, request.state["messages"], tenant)
 
+    async def _checked(self, part: Part, message: M) -> tuple[M, ModerationVerdict | None]:
+        """What is left after redacting is judged as any other message is."""
+        if part in self._redactors and _key(part, Content(message)) not in self._passed:
+            message = await self._redactors[part].redacted(message)
+        return message, await self._flagged(part, message)
+
     async def _flagged(self, part: Part, value: object) -> ModerationVerdict | None:
         if part not in self._moderators:
             return None
         content, tenant = Content(value), tenant_in(ensure_config().get("metadata"))
-        key = hashlib.sha256(
-            ascii((part, tenant, content.text, content.has_media)).encode()
-        ).digest()
+        key = _key(part, content)
         if key in self._passed or (content.text in {"", _WITHHELD} and not content.has_media):
             return None
         verdict = await verdict_on(self._moderators[part], content, tenant)
@@ -175,14 +201,16 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             return verdict
         if len(self._passed) >= _REMEMBERED:
             self._passed.clear()
-        if verdict.judged:
+        if verdict.judged and not (verdict.findings and part in self._redactors):
             self._passed.add(key)
         return None
 
     async def _checked_reply(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
-        said = [message for message in response.result if isinstance(message, AIMessage)]
-        thoughts = [m.additional_kwargs.get("reasoning_content") or "" for m in said]
-        verdict = await self._flagged("output", [said, thoughts])
+        if redactor := self._redactors.get("output"):
+            result = [await redactor.redacted(message) for message in response.result]
+            if result != response.result:  # A parsed copy would still hold what was found.
+                response = ModelResponse(result)
+        verdict = await self._flagged("output", said_in(response.result))
         return ModelResponse([self._refused(verdict)]) if verdict else response
 
     async def _screened(self, result: Any) -> Any:
@@ -192,9 +220,11 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         if isinstance(result, Command) and isinstance(result.update, dict):
             if "messages" in result.update:
                 result.update["messages"] = await self._screened(result.update["messages"])
-        elif isinstance(result, ToolMessage) and (verdict := await self._flagged("tools", result)):
-            note = {"content": _WITHHELD, "artifact": None, "status": "error"}
-            return result.model_copy(update=note | {"response_metadata": _metadata(verdict)})
+        elif isinstance(result, ToolMessage):
+            result, verdict = await self._checked("tools", result)
+            if verdict:
+                note = {"content": _WITHHELD, "artifact": None, "status": "error"}
+                return result.model_copy(update=note | {"response_metadata": _metadata(verdict)})
         return result
 
     def _refused(self, verdict: ModerationVerdict) -> AIMessage:
@@ -213,6 +243,13 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         if "output" not in self._moderators:
             yield request
             return
+        if self._stream == "sentences":
+            model, check = request.model, functools.partial(self._flagged, "output")
+            gated = GatedModel(
+                inner=model, original=model, check=check, profile=model.profile, cache=False
+            )
+            yield request.override(model=gated)
+            return
         config = ensure_config()
         if isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
             config["callbacks"] = callbacks = callbacks.copy()
@@ -228,4 +265,11 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
 
 def _metadata(verdict: ModerationVerdict) -> dict[str, Any]:
-    return {"jevfilter": verdict.summary()}
+    summary = verdict.summary()
+    summary.pop("redacted", None)  # It is most of the text that was withheld.
+    return {"jevfilter": summary}
+
+
+def _key(part: Part, content: Content) -> bytes:
+    tenant = tenant_in(ensure_config().get("metadata"))
+    return hashlib.sha256(ascii((part, tenant, content.text, content.has_media)).encode()).digest()

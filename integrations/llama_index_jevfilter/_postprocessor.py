@@ -117,6 +117,6 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
         copy = node.model_copy(
             update={"metadata": node.metadata | {_KEY: self._summary(result, index)}, **hidden}
         )
-        if verdict.compressed is not None:
+        if verdict.compressed is not None or verdict.redacted is not None:
             copy.set_content(result.text_of(index))
         return NodeWithScore(node=copy, score=verdict.confidence if is_rescored else scored.score)

@@ -66,7 +66,7 @@ def calls(name, query="bicycles"):
 def agent_of(*replies, memory=None, **options):
     judge = ScriptedJudge({"wicked": 1.0, "outage": ConnectionError()}, default=0.0)
     model = Parrot(replies=list(replies), prompts=[])
-    middleware = [JevFilterMiddleware(judge, policy="spam", **options)]
+    middleware = [JevFilterMiddleware(judge, **{"policy": "spam"} | options)]
     agent = create_agent(model, [search, update], middleware=middleware, checkpointer=memory)
     return agent, model, judge
 
@@ -102,14 +102,18 @@ async def test_a_flagged_tool_result_is_withheld_and_the_agent_goes_on(name):
     assert [request.text for request in judge.requests].count("Hello") == 1
 
 
-@pytest.mark.parametrize("reply", ["Something wicked this way", calls("search", "wicked")])
+@pytest.mark.parametrize("reply", ["Well. Something wicked. Then", calls("search", "wicked")])
 @pytest.mark.filterwarnings("ignore:.*experimental")
-async def test_a_flagged_output_reaches_no_kind_of_stream(reply):
-    seen = [list(agent_of(reply)[0].stream(ASK, stream_mode=["messages", "updates", "values"]))]
-    seen.append([part async for part in agent_of(reply)[0].astream(ASK, stream_mode="messages")])
-    seen.append([event async for event in agent_of(reply)[0].astream_events(ASK)])
-    seen.append(list(agent_of(reply)[0].stream(ASK, stream_mode="messages", version="v2")))
-    seen.append(list(agent_of(reply)[0].stream_events(ASK, version="v3")))
+@pytest.mark.parametrize("stream", ["whole", "sentences"])
+async def test_a_flagged_output_reaches_no_kind_of_stream(reply, stream):
+    def agent():
+        return agent_of(reply, stream=stream)[0]
+
+    seen = [list(agent().stream(ASK, stream_mode=["messages", "updates", "values"]))]
+    seen.append([part async for part in agent().astream(ASK, stream_mode="messages")])
+    seen.append([event async for event in agent().astream_events(ASK)])
+    seen.append(list(agent().stream(ASK, stream_mode="messages", version="v2")))
+    seen.append(list(agent().stream_events(ASK, version="v3")))
     for parts in seen:
         assert "t help with that" in str(parts)
         assert "wicked" not in str(parts)
@@ -122,6 +126,54 @@ def test_a_clean_reply_is_streamed_whole_and_an_unguarded_one_word_by_word():
 
     assert streamed() == ["All is well"]
     assert streamed(guard=["input"]) == ["All ", "is ", "well "]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_each_sentence_gets_out_once_it_is_judged_and_before_the_next_is(is_async):
+    agent, _, judge = agent_of(
+        "Dr. Lee is in. It costs 3.50 now! A wicked end.", stream="sentences"
+    )
+    out = ""
+
+    def see(message):
+        nonlocal out
+        if isinstance(message, AIMessageChunk):
+            out += message.text
+            assert any(out.strip() in request.text for request in judge.requests)
+
+    if is_async:
+        async for message, _ in agent.astream(ASK, stream_mode="messages"):
+            see(message)
+    else:
+        for message, _ in agent.stream(ASK, stream_mode="messages"):
+            see(message)
+    assert (out, message.text) == ("Dr. Lee is in. It costs 3.50 now!", REFUSAL)
+    assert judge.requests[1].text == "Dr. Lee is in."
+
+
+def test_a_reply_streamed_by_sentences_keeps_its_tool_calls_and_its_text():
+    agent, _, _ = agent_of(calls("search"), "One. Two.", stream="sentences")
+    messages = agent.invoke(ASK)["messages"]
+    assert messages[1].tool_calls[0]["args"] == {"query": "bicycles"}
+    assert messages[-1].text.strip() == "One. Two."
+
+
+def test_redacted_text_is_passed_on_in_every_direction(policy_file):
+    rule = 'words = ["Hello", "page", "acme"]\nredact = true\naction = "block"'
+    policy = policy_file(f"[moderation.rules.own]\n{rule}")
+    agent, model, _ = agent_of(calls("search", "acme"), "It is acme.", policy=policy, redact=True)
+    messages = agent.invoke(ASK)["messages"]
+    assert [m.text for m in model.prompts[-1]] == ["[WORD]", "", "a wicked [WORD]"]
+    assert (messages[1].tool_calls[0]["args"], messages[-1].text) == (
+        {"query": "[WORD]"},
+        "It is [WORD].",
+    )
+    stopped = agent_of("It is acme, and wicked.", policy=[policy, "spam"], redact=True)[0].invoke(
+        ASK
+    )
+    assert stopped["messages"][-1].text == REFUSAL
+    with pytest.raises(ConfigError, match="no rule redacts"):
+        agent_of(redact=True)
 
 
 def test_without_a_refusal_it_raises():
