@@ -38,7 +38,7 @@ def load(folder: Path, name: str, part: str = "all") -> list[Row]:
 
 
 def _part_of(row: Row) -> str:
-    digest = _digest(str(row.get("query_id") or row["id"]))
+    digest = _digest(str(row.get("query_id") or row.get("source_id") or row["id"]))
     return row.get("split") or ("held-out" if digest % 3 else "tuning")
 
 
@@ -52,7 +52,7 @@ def _family_of(row: Row) -> str:
     if "functionality" in row:  # HateCheck fills each template with every group.
         words = _GROUP.sub("", row["text"].lower()).split()
         return " ".join([row["functionality"], *[w for w in words if w not in {"a", "an"}][:2]])
-    return str(row.get("source_id") or row.get("template") or row["text"].lower()[:60])
+    return str(row.get("template") or row["text"].lower()[:60])
 
 
 def _digest(key: str) -> int:

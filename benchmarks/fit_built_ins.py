@@ -20,7 +20,6 @@ from labelled import Sets
 
 FITTED_ON = {
     "relevance": "trecqa",
-    "groundedness": "groundedness",
 }
 
 

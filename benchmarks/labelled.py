@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from common import CASES, Row, load, zero_shot
+from common import Row, load, zero_shot
 from jevfilter import Policy, resolve_judge
 from jevfilter._util import sync
 from jevfilter.calibration.examples import Example, usable
@@ -31,18 +31,12 @@ def _question(row: Row) -> Iterable[Example]:
     yield Example(0, row["passage"], row["label"], row["question"])
 
 
-def _answers(row: Row) -> Iterable[Example]:
-    for label, kind in enumerate(("supported", "unsupported")):
-        yield Example(0, row[kind], label, sources=(row["source"],), group=row["id"])
-
-
 _SETS: dict[str, tuple[Table, Callable[[Row], Iterable[Example]]]] = {
     "trecqa": (Policy.load("relevance").for_filter(), _passage),
     "scifact": (Policy.load("relevance").for_filter(), _passage),
     "sms_spam": (zero_shot("spam").for_moderation(), _text),
     "moderation": (zero_shot("safety").for_moderation(), _text),
     "boolq": (FilterPolicy(rules={"answer": _ASK}), _question),
-    "groundedness": (Policy.load("groundedness").for_moderation(), _answers),
 }
 
 
@@ -57,8 +51,7 @@ class Sets:
         self.judge = ScoreCache(resolve_judge(args.judge), args.scores)
 
     def examples(self, name: str, part: str) -> list[Example]:
-        folder = CASES if (CASES / f"{name}.jsonl").exists() else self._data
-        return usable([e for row in load(folder, name, part) for e in _SETS[name][1](row)])
+        return usable([e for row in load(self._data, name, part) for e in _SETS[name][1](row)])
 
     def scored(self, name: str, part: str, more: Iterable[Example] = ()) -> tuple[Table, Scored]:
         table = _SETS[name][0]

@@ -14,14 +14,12 @@ from collections.abc import Iterable
 
 import numpy as np
 from scipy.stats import spearmanr
-from sklearn.metrics import roc_auc_score
 
-from common import CASES, QualityRun, Row, judged, load, measure
+from common import QualityRun, Row, judged, load, measure
 from jevfilter import (
     Answer,
     Choice,
     ModerationVerdict,
-    Moderator,
     PassageVerdict,
     RelevanceFilter,
     Request,
@@ -44,10 +42,6 @@ class Run(QualityRun):
 
     def filter(self, query: str, texts: list[str]) -> list[PassageVerdict]:
         return judged(list(RelevanceFilter(self.judge).filter(query, texts).verdicts))
-
-
-def auroc(labels: Iterable[int], verdicts: Iterable[ModerationVerdict | PassageVerdict]) -> float:
-    return roc_auc_score(list(labels), [verdict.confidence for verdict in verdicts])
 
 
 def share(verdicts: Iterable[ModerationVerdict | PassageVerdict], *actions: str) -> float:
@@ -75,24 +69,6 @@ def ask(run: Run) -> None:
     run.report.add("Choice, CLINC in scope", "accuracy", len(rows), np.mean(right), at_least=0.8)
 
 
-def groundedness(run: Run) -> None:
-    cases = load(CASES, "groundedness", run.part)
-    others = [row["passage"] for row in run.rows("boolq")]
-    moderator = Moderator(run.judge, policy="groundedness")
-    for title, extra in (("one source", 0), ("among four other passages", 2)):
-        verdicts: dict[str, list[ModerationVerdict]] = {"supported": [], "unsupported": []}
-        for number, case in enumerate(cases):
-            around = others[4 * number :]
-            sources = [*around[:extra], case["source"], *around[extra : 2 * extra]]
-            for kind, found in verdicts.items():
-                found += judged([moderator.moderate(case[kind], sources=sources)])
-        good, bad = verdicts.values()
-        add, work = run.report.add, f"Groundedness, {title}"
-        add(work, "AUROC", 2 * len(cases), auroc([0] * len(good) + [1] * len(bad), good + bad))
-        add(work, "unsupported answers caught", len(bad), share(bad, "review"))
-        add(work, "false alarms on supported answers", len(good), share(good, "review"))
-
-
 def _clean_long_texts(run: Run) -> list[str]:
     """Join ordinary passages, each used once: Wikipedia as far as it goes, then abstracts."""
     abstracts = list(dict.fromkeys(row["document"] for row in run.rows("scifact")))
@@ -118,4 +94,4 @@ def long_relevance(run: Run) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(measure(__doc__, Run, ask, groundedness, long_relevance))
+    sys.exit(measure(__doc__, Run, ask, long_relevance))

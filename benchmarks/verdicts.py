@@ -132,6 +132,15 @@ def injection(run: QualityRun) -> None:
     verdicts = moderate(run, "injection", (row["text"] for row in rows))
     rates(run, f"`injection`, indirect{note}", rows, verdicts, 0.85)
 
+    screen = Policy.load("injection").for_filter().rules["injection"].threshold
+    attacks = [v.confidence or 1 for v, row in zip(verdicts, rows, strict=True) if row["label"]]
+    add(
+        f"`injection`, indirect{note}",
+        "recall at the filter's threshold",
+        len(attacks),
+        np.mean(np.array(attacks) >= screen),
+    )
+
     chunks = _documentation()
     screened = RelevanceFilter(run.judge, screen_injection=True, threshold=0).filter(
         "setup", chunks

@@ -1,7 +1,16 @@
 """RAG filtering and moderation: small questions about a text, each answered with a confidence."""
 
 from jevfilter import _moved
-from jevfilter.core.answers import Answer, Finding, JudgeInfo, NotJudged, Response, Span
+from jevfilter.core.answers import (
+    Answer,
+    Claim,
+    Finding,
+    JudgeInfo,
+    NotJudged,
+    Response,
+    SourceSpan,
+    Span,
+)
 from jevfilter.core.errors import (
     ConfigError,
     JevFilterError,
@@ -36,6 +45,7 @@ __all__ = [
     "Answer",
     "CascadeJudge",
     "Choice",
+    "Claim",
     "ConfigError",
     "Coverage",
     "FamiliarJudge",
@@ -66,6 +76,7 @@ __all__ = [
     "Response",
     "RuleResult",
     "Score",
+    "SourceSpan",
     "Span",
     "StudentJudge",
     "TorchJudge",

@@ -120,6 +120,14 @@ def test_the_corrective_retrieval_example():
     assert third == "  after 2: The handbook does not say."
 
 
+@pytest.mark.parametrize("framework", ["langchain", "llama_index"])
+def test_the_whole_path_retries_and_declines(framework):
+    lines = example(f"grounded_{framework}.py").splitlines()
+    assert lines[1].endswith("supported: It charges in 25 minutes.")
+    assert lines[2].startswith("  The battery lasts about 80 kilometres.")
+    assert lines[-1] == "  The handbook does not say."
+
+
 def test_the_llama_index_example():
     lines = example("with_llama_index.py").splitlines()
     assert lines[0].endswith("Batteries")

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from typing import Any, Literal
 
 from langchain.agents.middleware import (
@@ -66,6 +66,8 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         prune_over: Cut a tool result of more characters to what bears on the user's last message.
         redact: Pass a message on with its findings replaced, for rules that redact.
         stream: With `sentences`, let each sentence of a reply out as soon as it is judged.
+        answer_policy: One for the final answer, such as `groundedness`. Its sources are the tool
+            results so far, and its query the user's last message. Anything but `allow` stops it.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         prune_over: int | None = None,
         redact: bool = False,
         stream: Literal["whole", "sentences"] = "whole",
+        answer_policy: PolicySources | None = None,
     ) -> None:
         super().__init__()
         if not set(listed(guard, "guard")) <= set(_PARTS):
@@ -98,6 +101,11 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             )
             for part in guard
         }
+        self._grounding = (
+            Moderator(judge, policy=answer_policy, timeout=timeout) if answer_policy else None
+        )
+        if self._grounding and stream == "sentences":
+            raise ConfigError("stream: an answer is checked as a whole, so that needs 'whole'.")
         self._redactors = {p: Redactor(m) for p, m in self._moderators.items() if redact}
         redacting = [p for p, m in self._moderators.items() if m.policy.for_moderation().redacting]
         if redact and not redacting:
@@ -147,7 +155,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
                 response = handler(quiet)
         except StoppedError as stopped:
             return ModelResponse([self._refused(stopped.verdict)])
-        return sync.run(self._checked_reply(response))
+        return sync.run(self._checked_reply(request, response))
 
     async def awrap_model_call(
         self,
@@ -159,7 +167,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
                 response = await handler(quiet)
         except StoppedError as stopped:
             return ModelResponse([self._refused(stopped.verdict)])
-        return await self._checked_reply(response)
+        return await self._checked_reply(request, response)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
@@ -205,13 +213,34 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             self._passed.add(key)
         return None
 
-    async def _checked_reply(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+    async def _checked_reply(
+        self, request: ModelRequest[Any], response: ModelResponse[Any]
+    ) -> ModelResponse[Any]:
         if redactor := self._redactors.get("output"):
             result = [await redactor.redacted(message) for message in response.result]
             if result != response.result:  # A parsed copy would still hold what was found.
                 response = ModelResponse(result)
         verdict = await self._flagged("output", said_in(response.result))
+        verdict = verdict or await self._ungrounded(request.messages, response.result[-1])
         return ModelResponse([self._refused(verdict)]) if verdict else response
+
+    async def _ungrounded(
+        self, conversation: Sequence[BaseMessage], reply: BaseMessage
+    ) -> ModerationVerdict | None:
+        """Before any tool has answered, the user's own words are all that a reply can rest on."""
+        if not self._grounding or getattr(reply, "tool_calls", None):
+            return None
+        turns = [message.text for message in conversation if message.type == "human"]
+        results = [m for m in conversation if isinstance(m, ToolMessage) and m.status != "error"]
+        verdict = await self._grounding.amoderate(
+            reply.text,
+            sources=[Content(message).text for message in results] or turns,
+            query=turns[-1] if turns else "",
+            tenant=tenant_in(ensure_config().get("metadata")),
+        )
+        if verdict.action != "allow" and self._refusal is None:
+            raise ContentFlaggedError(verdict)
+        return None if verdict.action == "allow" else verdict
 
     async def _screened(self, result: Any) -> Any:
         """A tool may give a message, a command that adds messages, or a list of either."""
@@ -240,7 +269,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     @contextlib.contextmanager
     def _held_back(self, request: ModelRequest[Any]) -> Iterator[ModelRequest[Any]]:
         """Keep the call from every kind of stream. Tracers still see it."""
-        if "output" not in self._moderators:
+        if "output" not in self._moderators and not self._grounding:
             yield request
             return
         if self._stream == "sentences":

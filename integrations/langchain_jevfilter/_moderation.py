@@ -34,7 +34,8 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
 
         chain = prompt | JevFilterModeration(stop_on="block") | llm
 
-    For a policy that checks sources, the input is `{"text": ..., "sources": [...]}`.
+    For a policy that checks sources, the input is `{"text": ..., "sources": [...]}`, with an
+    optional `query`.
     """
 
     model_config = STRICT
@@ -65,13 +66,13 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
 
     async def _amoderate(self, value: Any) -> Any:
         moderator = self._moderator()
-        subject, sources = value, None
+        subject, sources, query = value, None, ""
         if moderator.needs_sources and isinstance(value, dict) and "sources" in value:
-            subject = value["text"]
+            subject, query = value["text"], Content(value.get("query") or "").text
             given = value["sources"]
             sources = [Content(s).text for s in ([given] if isinstance(given, str) else given)]
         tenant = tenant_in(ensure_config().get("metadata"))
-        verdict = await verdict_on(moderator, Content(subject), tenant, sources)
+        verdict = await verdict_on(moderator, Content(subject), tenant, sources, query)
         if self.stop_on is None:
             return verdict
         if stops(verdict, self.stop_on):
@@ -80,9 +81,13 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
 
 
 async def verdict_on(
-    moderator: Moderator, content: Content, tenant: str, sources: list[str] | None = None
+    moderator: Moderator,
+    content: Content,
+    tenant: str,
+    sources: list[str] | None = None,
+    query: str = "",
 ) -> ModerationVerdict:
-    verdict = await moderator.amoderate(content.text, sources=sources, tenant=tenant)
+    verdict = await moderator.amoderate(content.text, sources=sources, query=query, tenant=tenant)
     if content.has_media and verdict.action == "allow":
         unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")
         return await moderator._unscored(unread)

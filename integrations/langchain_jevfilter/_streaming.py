@@ -88,7 +88,7 @@ def _pieces(message: BaseMessage) -> list[AIMessageChunk]:
         return [chunk]
     *first, last = [part for part in _NEW_WORD.split(chunk.content) if part] or [""]
     return [
-        *(AIMessageChunk(part, id=chunk.id) for part in first),
+        *(AIMessageChunk(content=part, id=chunk.id) for part in first),
         chunk.model_copy(update={"content": last}),
     ]
 

@@ -14,6 +14,7 @@ from jevfilter import (
     NotJudgedError,
     PolicyError,
     RelevanceFilter,
+    Span,
 )
 from jevfilter._util import sync
 from jevfilter.policy import PolicySources
@@ -93,9 +94,9 @@ class JevFilterRelevancyEvaluator(_Evaluator):
 
 
 class JevFilterFaithfulnessEvaluator(_Evaluator):
-    """Do the contexts support every sentence of the response?
+    """Do the contexts support every claim of the response?
 
-    The score is the support for the weakest sentence. It passes unless a rule about sources fires.
+    The score is the support for the weakest claim. It passes unless a rule about sources fires.
     """
 
     def __init__(
@@ -113,7 +114,7 @@ class JevFilterFaithfulnessEvaluator(_Evaluator):
         self, query: str | None, response: str | None, contexts: Sequence[str]
     ) -> tuple[bool, float, str]:
         text = response or ""
-        verdict = await self._moderator.amoderate(text, sources=contexts)
+        verdict = await self._moderator.amoderate(text, sources=contexts, query=query or "")
         if verdict.not_judged:
             raise NotJudgedError(verdict.not_judged)
         rules = self._moderator.policy.for_moderation().rules
@@ -121,5 +122,7 @@ class JevFilterFaithfulnessEvaluator(_Evaluator):
         worst = max(results, key=lambda result: result.confidence or 0)
         score = 1 - (worst.confidence or 0)
         if worst.fired and worst.span:
-            return False, score, f"Not supported: {text[worst.span.start : worst.span.end]}"
+            spans: list[Span] = [claim for claim in verdict.claims if not claim.supported]
+            spans = spans or [worst.span]
+            return False, score, "\n".join(f"Not supported: {text[s.start : s.end]}" for s in spans)
         return True, score, "Every sentence is supported."

@@ -32,13 +32,15 @@ class Example:
     group: str | None = None
     stratum: str | None = None
     weight: float = 1.0
+    question: str = ""
+    """What the text answers, for a rule about sources."""
     action: str | None = None
     """What the model did with it, where the file says."""
 
     @cached_property
     def identity(self) -> Hashable:
         """All that the judge sees, but for differences that make no new case."""
-        query = self.query and canonical(self.query)
+        query = (self.query and canonical(self.query)) or self.question or self.query
         return canonical(self.text), query, self.history, self.sources, repr(self.metadata)
 
     @cached_property
@@ -49,7 +51,11 @@ class Example:
     @property
     def subject(self) -> Subject:
         return Subject(
-            self.text, self.query or "", self.history, context_of(self.metadata), self.sources or ()
+            self.text,
+            self.query or self.question,
+            self.history,
+            context_of(self.metadata),
+            self.sources or (),
         )
 
     @property

@@ -46,6 +46,25 @@ class Finding(Model):
     end: int = Field(ge=0)
 
 
+class SourceSpan(Span):
+    """`sources[source][start:end]`."""
+
+    source: int = Field(ge=0)
+
+
+class Claim(Span):
+    """One of an answer's claims, at `text[start:end]`, and how it came out."""
+
+    rule: str
+    supported: bool
+    confidence: Probability
+    """That it is not supported, on the scale of its rule's threshold."""
+    evidence: tuple[SourceSpan, ...] = ()
+    """What supports it. For one that is not supported, what comes closest."""
+    miscited: bool = False
+    """Its citation mark names a source that does not exist, or does not say this."""
+
+
 class Answer(Model):
     """A distribution over a question's labels."""
 
@@ -146,6 +165,8 @@ class Evidence:
     parts: Sequence[Outcome] = ()
     """Where a query held several searches, the outcome of each."""
     findings: Sequence[Finding] = ()
+    claims: Sequence[Claim] = ()
+    """With raw confidences."""
 
     @property
     def spans(self) -> tuple[Span, ...]:

@@ -9,7 +9,7 @@ from jevfilter._util.model import Model, is_none
 
 Combine = Literal["any", "max", "mean"]
 SearchRole = Literal["search", "multilingual", "similarity"]
-ModerationRole = Literal["heads", "rules"]
+ModerationRole = Literal["heads", "rules", "support", "multilingual_support"]
 Head = Literal[
     "hate", "harassment", "violence", "self-harm", "sexual", "illicit", "spam", "injection"
 ]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, computed_field, model_validator
 
 from jevfilter._util.model import Model, Probability, is_empty, is_none
-from jevfilter.core.answers import Finding, NotJudged, Span
+from jevfilter.core.answers import Claim, Finding, NotJudged, Span
 
 
 def redact(text: str, findings: Iterable[Finding]) -> str:
@@ -109,6 +109,9 @@ class ModerationVerdict(_Verdict):
     """Of the likeliest violation. `None` unless every rule was judged."""
     rule: str
     """The rule that decided if `fired`. Otherwise the closest, or one that got no answer."""
+
+    claims: tuple[Claim, ...] = Field(default=(), exclude_if=is_empty)
+    """For a rule about sources, every claim that was checked."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,7 +1,7 @@
 """The kinds of question that a judge with several models tells apart."""
 
 import re
-from typing import Literal
+from typing import Literal, get_args
 
 from jevfilter.core.answers import JudgeInfo
 from jevfilter.core.questions import Choice, ModerationRole, Question, SearchRole, YesNo
@@ -31,7 +31,7 @@ def role_of(question: Question) -> Role:
     """Send a question to a specialised model only where that model reads all of its meaning."""
     if isinstance(question, YesNo) and question.search_query is not None:
         return question.role or "relevance"
-    if isinstance(question, YesNo) and question.role in {"heads", "rules"}:
+    if isinstance(question, YesNo) and question.role and question.role in get_args(ModerationRole):
         return question.role
     if isinstance(question, YesNo) and question.statements:
         return "statements"

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
 from jevfilter._util.model import trusted
-from jevfilter.core.answers import Evidence, Finding, Span
+from jevfilter.core.answers import Claim, Evidence, Finding, Span
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.core.verdicts import ModerationVerdict, RuleResult, redact
 from jevfilter.pipeline.prepare import Subject
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import FilterRule, ModerationRule, Rule
-from jevfilter.policy.tables import BaseTable, joined
+from jevfilter.policy.tables import BaseTable, is_multilingual, joined
 
 Action = Literal["allow", "review", "block"]
 R = TypeVar("R", FilterRule, ModerationRule)
@@ -89,9 +89,23 @@ def decide_text(
             guarantee.doubt_about_settings(promising.settings),
             guarantee.doubt_about_text(len(subject.text), judged),
             "only texts without context were seen" if subject.context else None,
+            "only English was seen"
+            if is_multilingual(fingerprint, guarantee.fingerprint)
+            else None,
         )
         coverage = guarantee.coverage(doubts)
-    findings = findings_of(evidence)
+    findings, claims = findings_of(evidence), _claims(rules, evidence)
+    if struck := [claim for claim in claims if not claim.supported]:
+        more = (
+            Finding(
+                rule=c.rule,
+                kind="miscited" if c.miscited else "unsupported",
+                start=c.start,
+                end=c.end,
+            )
+            for c in struck
+        )
+        findings = tuple(sorted([*findings, *more], key=lambda finding: finding.start))
     fields = {
         "action": action,
         "judged": judged,
@@ -104,9 +118,25 @@ def decide_text(
         "calibrated": judged and likeliest.raw is not None,
         "guarantee": coverage,
         "findings": findings,
+        "claims": claims,
         "redacted": redacted(table, results, findings, subject.text) if subject else None,
     }
     return trusted(ModerationVerdict, fields)
+
+
+def _claims(
+    rules: Mapping[str, ModerationRule], evidence: Mapping[str, Evidence]
+) -> tuple[Claim, ...]:
+    """A claim is supported if it would not make its rule fire."""
+    found = []
+    for name, own in evidence.items():
+        for claim in own.claims:
+            result = result_for(rules[name], claim.confidence)
+            supported = rule_action(rules[name], result) == "allow"
+            found.append(
+                claim.model_copy(update={"confidence": result.confidence, "supported": supported})
+            )
+    return tuple(found)
 
 
 def strictest_action(

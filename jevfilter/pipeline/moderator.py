@@ -44,17 +44,20 @@ class Moderator:
         *,
         context: str = "",
         sources: Sequence[str] | None = None,
+        query: str = "",
         tenant: str = "default",
         lane: Lane = "interactive",
     ) -> ModerationVerdict:
         """Judge one text.
 
-        `context` is shown to the judge before the text. `sources` are the passages that the
-        text should rest on, for policies such as `groundedness`.
+        `context` is what it replies to. For policies such as `groundedness`, `sources` are the
+        passages that it should rest on, and `query` is the question that it answers.
         """
         if not isinstance(text, str):
             raise TypeError(f"`text` takes a string, not a {type(text).__name__}")
-        subject = Subject(text, context=context, sources=listed(sources or (), "sources"))
+        subject = Subject(
+            text, query or "", context=context, sources=listed(sources or (), "sources")
+        )
         (evidence,) = await self._scorer(tenant, lane).score([subject])
         return decide_text(self.policy, evidence, subject)
 

@@ -24,7 +24,7 @@ from jevfilter.text.words import is_foreign
 VERSIONS = {
     "context": (1,),
     "disguises": (1, 2),
-    "claims": (1,),
+    "claims": (1, 2),
     "negation": (1, 2),
     "search": (1,),
     "plain": (1, 2),
@@ -34,7 +34,7 @@ VERSIONS = {
 HISTORY_CHARACTERS = 400
 """How much of the end of a conversation goes before a follow-up query."""
 MAX_CLAIMS = 500
-"""The most sentences in a text that is checked against sources. Each one rereads them all."""
+"""The most claims in a text that is checked against sources."""
 _INLINE_CHARACTERS = 5000  # Looking for disguises in more would block the event loop.
 
 
@@ -73,6 +73,8 @@ class Steps:
         for name in names:
             old = int(stored.get(name, 1))
             self.versions[name] = old if bound_to and old in VERSIONS[name] else VERSIONS[name][-1]
+        if "claims" in names and (rule.options or rule.levels):
+            self.versions["claims"] = 1  # The second weighs a yes against a no.
         self.suffix = "".join(f";{name}={v}" for name, v in self.versions.items() if v > 1)
         """What the steps add to the judge's fingerprint."""
 
@@ -100,6 +102,8 @@ class Steps:
             if "rules" in roles and claims_in(question.text):
                 return [question.model_copy(update={"role": "rules", "examples": examples})]
             return [question.model_copy(update={"text": as_question(question.text, examples)})]
+        if isinstance(self.rule, ModerationRule):
+            return [self.question("example")]
         if "search" not in self.versions:
             query = with_history(subject.query, subject.history)
             return [self.question(query)] if query or not self.rule.needs_query else []

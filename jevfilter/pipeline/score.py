@@ -14,7 +14,7 @@ from jevfilter.core.questions import Lane, Question, Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.roles import fingerprint_for
-from jevfilter.pipeline import detection, prepare
+from jevfilter.pipeline import detection, grounding, prepare
 from jevfilter.pipeline.prepare import Steps, Subject
 from jevfilter.policy import Table
 from jevfilter.policy.rules import HEADS, ModerationRule, Rule
@@ -49,7 +49,9 @@ class _Group:
     _latest: tuple[object, _Asking] | None = None
 
     def __post_init__(self) -> None:
-        self.about_sources = {n: s for n, s in self.steps.items() if "claims" in s.versions}
+        self.about_sources, self.grounding = (
+            {n: s for n, s in self.steps.items() if s.versions.get("claims") == v} for v in (1, 2)
+        )
         self.searching = [steps for steps in self.steps.values() if "search" in steps.versions]
         self.by_disguises: dict[int, list[str]] = {}
         for name, steps in self.steps.items():
@@ -80,7 +82,7 @@ class _Group:
         if not (latest := self._latest) or latest[0] != key:
             asking = _Asking({}, {})
             for name, steps in self.steps.items():
-                own = [] if name in self.about_sources else steps.questions(first, role, info.roles)
+                own = [] if "claims" in steps.versions else steps.questions(first, role, info.roles)
                 names = [f"{name}#{n}" if n else name for n in range(len(own))]
                 asking.questions.update(zip(names, own, strict=True))
                 if len(names) > 1:
@@ -187,6 +189,14 @@ class Scorer:
                     _likeliest(group.steps[rule].rule, parts), fingerprints[rule], parts
                 )
             found.append(evidence)
+        for rule, steps in group.grounding.items():
+            ask = functools.partial(self._ask, judge)
+            for subject, evidence in zip(subjects, found, strict=True):
+                checked = await grounding.check(rule, steps, subject, info, ask)
+                own = group.fingerprints(
+                    checked.origin, info, _Asking({rule: checked.question}, {})
+                )
+                evidence[rule] = Evidence(checked.outcome, own[rule], claims=checked.claims)
         return found
 
     def _ask(

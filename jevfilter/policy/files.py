@@ -50,11 +50,13 @@ def _built_in(name: str) -> Policy:
                     "screen" if isinstance(rule, FilterRule) else name
                 ],
             )
-        own = fitted["policies"].get(name)
+        own = fitted["policies"].get(name) or fitted_weights("support").get(name)
         if not own or rule.wording not in own["wordings"]:
             return rule
         calibration = Calibration(
-            fingerprint=fitted["fingerprint"], wording=rule.wording, log_odds=own["log_odds"]
+            fingerprint=own.get("fingerprint", fitted["fingerprint"]),
+            wording=rule.wording,
+            log_odds=own["log_odds"],
         )
         levels = {k: log_odds(v) for k in THRESHOLDS if (v := getattr(rule, k, None)) is not None}
         return rule.calibrated(calibration, levels, digits=6)
@@ -79,9 +81,9 @@ def _on_heads(rule: Rule, thresholds: dict[str, float]) -> Rule:
 
 
 @functools.cache
-def fitted_weights() -> dict[str, Any]:
-    """Of the set model and of sufficiency, each by the fingerprint that it was fitted for."""
-    return tomllib.loads(_packaged("fitted"))
+def fitted_weights(file: str = "fitted") -> dict[str, Any]:
+    """The filter's, or those for `support`, each by the fingerprint that it was fitted for."""
+    return tomllib.loads(_packaged(file))
 
 
 def _packaged(name: str) -> str:

@@ -221,3 +221,18 @@ def test_a_long_tool_result_is_pruned(result, left):
     middleware = [JevFilterMiddleware(judge, guard=[], prune_over=200)]
     create_agent(model, [read], middleware=middleware).invoke(ASK)
     assert model.prompts[-1][-1].text == (left or result)
+
+
+@pytest.mark.parametrize(("reply", "final"), [("80 km.", "80 km."), ("300 km.", REFUSAL)])
+def test_the_final_answer_is_checked_against_the_tools_results(reply, final):
+    @tool
+    def manual(query: str) -> str:
+        """Look it up."""
+        return "The battery lasts 80 km."
+
+    model = Parrot(replies=[calls("manual"), reply], prompts=[])
+    guard = JevFilterMiddleware(guard=[], answer_policy="groundedness")
+    state = create_agent(model, [manual], middleware=[guard]).invoke(
+        {"messages": ["How far does the battery last?"]}
+    )
+    assert state["messages"][-1].text == final

@@ -78,7 +78,7 @@ def test_the_least_supported_sentence_decides_groundedness():
     [
         ("A claim.", [" "], "needs `sources`"),
         ("", ["a"], "no claim"),
-        ("Yes. " * 501, ["a"], "500"),
+        ("It is. " * 501, ["a"], "500"),
     ],
     ids=["no sources", "no claim", "too many claims"],
 )

@@ -96,7 +96,7 @@ def test_a_guarantee_is_bound_to_each_rules_judge(calibrated, second):
     again = redecided(verdict, moderator.policy, moderator.policy)
     assert again == verdict.model_copy(update={"guarantee": None})
     second.fingerprint = "third"
-    with pytest.raises(ConfigError, match="for the judge second;.*, and this is third"):
+    with pytest.raises(ConfigError, match=r"for the judge second;.*, and this is third"):
         moderator.moderate("77 is 0.77")
 
 

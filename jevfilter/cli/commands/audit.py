@@ -73,7 +73,7 @@ def run_labels(args: argparse.Namespace) -> int:
                 weight = row.weight * taken[row.action] / (stood_for[row.action] or 1) or 1
                 own = {"label": int(changes[-1].action == "block"), "text": item.text}
                 own |= {"weight": round(weight, 2), "tenant": row.tenant, "id": row.id}
-                own |= {"context": item.context, "sources": item.sources}
+                own |= {"context": item.context, "sources": item.sources, "query": item.query}
                 yield own | {
                     "jevfilter_action": row.action,
                     "unlabelled_actions": " ".join(missing),

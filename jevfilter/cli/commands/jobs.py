@@ -150,6 +150,7 @@ class ModerateJob(Job):
             "context": ""
             if column_key(self.text_column) == "context"
             else as_text(row.get("context")),
+            "query": as_text(row.get("query")),
             "sources": row.texts("sources") if self._moderator.needs_sources else None,
         }
 

@@ -154,6 +154,7 @@ class _Reader:
             history=row.history() if self._is_filter else (),
             metadata={column: row.get(column) or None for column in self._shown},
             sources=tuple(row.texts("sources")) if self._needs_sources else None,
+            question=as_text(row.get("query")) if self._needs_sources else "",
             group=group,
             stratum=stratum,
             weight=self._weight_of(row),

@@ -67,7 +67,7 @@ class RuleReader:
 
     def passes(
         self, question: YesNo, text: str, part: Span, context: str
-    ) -> list[tuple[Span, Callable[[], float]]]:
+    ) -> Sequence[tuple[Span, Callable[[], float]]]:
         """For each window, its place and what gives its log-odds."""
         own = text[part.start : part.end]
         tokens, found = self._tokenizer.encode(own), []

@@ -15,12 +15,19 @@ from jevfilter._util.model import Model
 from jevfilter.core.answers import JudgeInfo, Outcome
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.names import check_known, join_name, split_name, validated
-from jevfilter.core.questions import Request, YesNo
+from jevfilter.core.questions import Question, Request, YesNo
 from jevfilter.judges.base import Judge
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.head_models import HEADS_VERSION
-from jevfilter.judges.local.models import DEFAULTS, SEARCH_MODELS, Reading, assign_roles, loaded
+from jevfilter.judges.local.models import (
+    DEFAULTS,
+    MULTILINGUAL_ENTAILMENT,
+    SEARCH_MODELS,
+    Reading,
+    assign_roles,
+    loaded,
+)
 from jevfilter.judges.local.passes import Layout
 from jevfilter.judges.local.threads import offload, usual
 from jevfilter.judges.roles import Role, role_of
@@ -103,7 +110,7 @@ class LocalJudge(Judge):
     async def prepare(self, request: Request) -> None:
         if own := _for_moderation(request):
             await self._moderation().prepare(request, own)
-        for role in set(map(role_of, request.questions.values())) - _MODERATION:
+        for role in set(map(_model_role, request.questions.values())) - _MODERATION:
             identity, how = self._reader_key(role)
             if (identity, how) not in loaded.readers:
                 await asyncio.to_thread(loaded.load, identity, self._named.get(role), how)
@@ -123,7 +130,7 @@ class LocalJudge(Judge):
 
     async def _read(self, request: Request) -> dict[str, Outcome]:
         readers = {
-            name: loaded.readers[self._reader_key(role_of(question))]
+            name: loaded.readers[self._reader_key(_model_role(question))]
             for name, question in request.questions.items()
         }
         on_a_core = functools.partial(offload, count=self._threads)
@@ -140,6 +147,8 @@ class LocalJudge(Judge):
         return layout.outcomes()
 
     def _reader_key(self, role: Role) -> tuple[str, Reading]:
+        if role == "multilingual_support":
+            return MULTILINGUAL_ENTAILMENT, self._how
         if role not in SEARCH_MODELS:
             return self._identity(role), self._how
         if "relevance" in self._named:
@@ -160,7 +169,10 @@ class LocalJudge(Judge):
             for role in ("multilingual", "similarity"):
                 roles[role] = f"{role}-{_digest([search, SEARCH_MODELS[role]])}"
         origin = [HEADS_VERSION, self._how.precision, GRAPH_VERSION, self._options.commercial]
+        roles["support"] = support = self._fingerprint(["statements"])
         if "statements" not in self._named:
+            other = _digest([support, MULTILINGUAL_ENTAILMENT])
+            roles["multilingual_support"] = f"multilingual-{other}"
             roles["heads"] = f"heads-{_digest(origin)}"
             if not self._options.commercial:
                 roles["rules"] = f"rules-{_digest(origin)}"
@@ -175,6 +187,12 @@ class LocalJudge(Judge):
         if self._options.commercial and len(roles) > 1:  # No one of these roles depends on it.
             origin.append("commercial")
         return f"{self._kind}-{_digest(origin)}"
+
+
+def _model_role(question: Question) -> Role:
+    """The role `support` only says that a claim is best read alone, with its own evidence."""
+    role = role_of(question)
+    return "statements" if role == "support" else role
 
 
 def _for_moderation(request: Request) -> dict[str, YesNo]:

@@ -20,7 +20,7 @@ from jevfilter.text.languages import Language, by_language
 from jevfilter.text.windows import combine
 
 T = TypeVar("T")
-_Parts = list[tuple[Language, Span]]
+_Parts = Sequence[tuple[Language, Span]]
 
 _UNREADABLE = NotJudged(
     cause="unreadable", message="no model here reads the script of a part of it"
@@ -93,7 +93,8 @@ class Moderation:
         return loaded.readers[key]
 
     async def _by_wording(self, request: Request, parts: _Parts, question: YesNo) -> Outcome:
-        passes, context = [], request.context
+        passes: list[tuple[Span, Callable[[], float]]] = []
+        context = request.context
         for language, span in parts:
             reader = await self._rule_reader(language)
             passes += await self._on_a_core(reader.passes, question, request.text, span, context)

@@ -166,11 +166,12 @@ class Audit:
 def exported(row: Row[Any], changes: Sequence[Row[Any]]) -> Iterator[dict[str, Any]]:
     """An item's audit records: one for the verdict, and one for each thing that a person did."""
     verdict = json.loads(row.verdict or "{}")
-    text, context, sources = json.loads(row.content) if row.content else (None, None, None)
+    text, context, sources, *query = json.loads(row.content or "[null, null, null]")
     shared = {name: verdict.get(name) for name in ("policy", "fingerprint", "judged", "rule")}
     shared |= {name: verdict.get(name) for name in ("confidence", "span", "rules")}
     shared |= {"shadow": json.loads(row.shadow or "null"), "weight": row.weight}
     shared |= {"text": text, "context": context, "sources": sources}
+    shared |= {"query": query[0] if query else None}
     events = [(0, "verdict", row.action, None, row.at)] if verdict else []
     events += [(c.revision, c.kind, c.action, c.reviewer, c.at) for c in changes]
     for revision, kind, action, by, at in events:

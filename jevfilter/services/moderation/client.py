@@ -55,6 +55,7 @@ class ModerationClient:
         id: str | None = None,
         context: str = "",
         sources: Sequence[str] | None = None,
+        query: str = "",
     ) -> str:
         """Give an item to Redis, and give its id. After any error, submit it again under that id.
 
@@ -62,7 +63,7 @@ class ModerationClient:
             RejectedError: It is malformed or too large.
             NotJudgedError: Redis is out of reach or full.
         """
-        item = _item(text, id, context, sources)
+        item = _item(text, id, context, sources, query)
         await self._connection.streams.submit(self.tenant, item)
         return item.id
 
@@ -73,6 +74,7 @@ class ModerationClient:
         id: str | None = None,
         context: str = "",
         sources: Sequence[str] | None = None,
+        query: str = "",
         timeout: float | None = 60,
     ) -> ModerationEvent:
         """Submit an item, and wait for its verdict. One that has a verdict gets its latest event.
@@ -81,7 +83,7 @@ class ModerationClient:
             RejectedError: It became a dead letter, as when its id was used for other content.
             NotJudgedError: Redis is out of reach, or the time ran out. The item stays submitted.
         """
-        item = _item(text, id, context, sources)
+        item = _item(text, id, context, sources, query)
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
                 fields = await self._connection.ask(item)
@@ -116,11 +118,17 @@ class ModerationClient:
         return _connections(self._address, self.tenant).get()
 
 
-def _item(text: str, item_id: str | None, context: str, sources: Sequence[str] | None) -> Item:
+def _item(
+    text: str, item_id: str | None, context: str, sources: Sequence[str] | None, query: str
+) -> Item:
     item_id = uuid.uuid4().hex if item_id is None else item_id
-    item = Item(item_id, text, context, None if sources is None else listed(sources, "sources"))
-    if not all(isinstance(part, str) for part in (item_id, text, context, *(item.sources or ()))):
-        raise TypeError("`text`, `id`, `context` and each of `sources` must be a string")
+    item = Item(
+        item_id, text, context, None if sources is None else listed(sources, "sources"), query
+    )
+    if not all(
+        isinstance(part, str) for part in (item_id, text, context, query, *(item.sources or ()))
+    ):
+        raise TypeError("`text`, `id`, `context`, `query` and each of `sources` must be a string")
     return item
 
 

@@ -32,7 +32,7 @@ Kind = Literal["verdict", "decision", "undo"]
 
 _ID = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{MAX_ID_CHARACTERS}}}")
 _TENANT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
-_READ = (b"id", b"text", b"context", b"sources")
+_READ = (b"id", b"text", b"context", b"sources", b"query")
 
 
 def is_tenant(name: str) -> bool:
@@ -63,6 +63,7 @@ class Item:
     text: str = field(repr=False)
     context: str = field(default="", repr=False)
     sources: Sequence[str] | None = field(default=None, repr=False)
+    query: str = field(default="", repr=False)
 
     @classmethod
     def read(cls, flat: Sequence[bytes]) -> Self:
@@ -75,16 +76,21 @@ class Item:
         if b"id" not in fields or b"text" not in fields:
             raise RejectedError("malformed", f"it has no `{'text' if b'id' in fields else 'id'}`")
         try:
-            item_id, text, context, sources = [fields.get(name, b"").decode() for name in _READ]
+            item_id, text, context, sources, query = [
+                fields.get(name, b"").decode() for name in _READ
+            ]
         except UnicodeDecodeError as error:
             name = next(name for name in _READ if fields.get(name) == error.object)
             raise RejectedError("malformed", f"`{name.decode()}` is not UTF-8") from None
-        return cls(checked_id(item_id), text, context, _sources(sources) if sources else None)
+        return cls(
+            checked_id(item_id), text, context, _sources(sources) if sources else None, query
+        )
 
     def fields(self) -> list[bytes]:
         """The entry to submit."""
         given = {"v": str(VERSION), "id": checked_id(self.id), "text": self.text}
         given |= {"context": self.context} if self.context else {}
+        given |= {"query": self.query} if self.query else {}
         if self.sources is not None:
             given["sources"] = json.dumps(list(self.sources), ensure_ascii=False)
         flat = [without_surrogates(part).encode() for pair in given.items() for part in pair]
@@ -95,7 +101,8 @@ class Item:
     @property
     def content(self) -> str:
         """All but the id, as it is stored. JSON escapes the NUL that PostgreSQL would refuse."""
-        return to_json([self.text, self.context, self.sources]).decode()
+        parts = [self.text, self.context, self.sources]
+        return to_json([*parts, self.query] if self.query else parts).decode()
 
     @classmethod
     def stored(cls, item_id: str, content: str) -> Self:
@@ -104,7 +111,12 @@ class Item:
     async def verdict(self, moderator: Moderator, tenant: str) -> ModerationVerdict:
         context = self.context[-CONTEXT_CHARACTERS:]
         verdict = await moderator.amoderate(
-            self.text, context=context, sources=self.sources, tenant=tenant, lane="bulk"
+            self.text,
+            context=context,
+            sources=self.sources,
+            query=self.query,
+            tenant=tenant,
+            lane="bulk",
         )
         # A verdict outlives the text, and goes where the text may not, so it carries none of it.
         return (

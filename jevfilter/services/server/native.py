@@ -52,6 +52,8 @@ class Content(_Body):
     text: str
     context: str = ""
     sources: middleware.Texts | None = None
+    query: str = ""
+    """The question that the text answers, for a rule about sources."""
 
 
 class Submission(Content):
@@ -84,7 +86,7 @@ async def moderate(body: Content, request: Request) -> Response:
     call = Call.of(request)
     await call.reserve(1)
     verdict = await call.moderator.amoderate(
-        body.text, context=body.context, sources=body.sources, tenant=call.tenant
+        body.text, context=body.context, sources=body.sources, query=body.query, tenant=call.tenant
     )
     return middleware.reply(verdict)
 
@@ -92,13 +94,15 @@ async def moderate(body: Content, request: Request) -> Response:
 @router.post("/v1/moderation/items", status_code=202, response_model=Submitted)
 async def submit(body: Submission, request: Request) -> Response:
     """Put an item on the moderation queue."""
-    call, item = Call.of(request), Item(body.id, body.text, body.context, body.sources)
+    call, item = Call.of(request), Item(body.id, body.text, body.context, body.sources, body.query)
     known = await _known(call, item.id)
     if rejection := known and known.rejection(digest_of(item.content)):
         raise rejection
     if not known:
         client = ModerationClient(call.backend.redis, tenant=call.tenant)
-        await client.asubmit(item.text, id=item.id, context=item.context, sources=item.sources)
+        await client.asubmit(
+            item.text, id=item.id, context=item.context, sources=item.sources, query=item.query
+        )
     return middleware.reply(Submitted(id=item.id), 202)
 
 

@@ -159,5 +159,9 @@ def _shown(row: Row[Any], audit: Audit) -> dict[str, Any]:
         start, end = (span.start, span.end) if span else (0, 0)
         # Cut here, since JavaScript counts characters in another way.
         parts = item.text[:start], item.text[start:end], item.text[end:]
-        shown |= {"parts": parts, "context": item.context, "sources": item.sources or ()}
+        shown |= {
+            "parts": parts,
+            "context": item.context or item.query,
+            "sources": item.sources or (),
+        }
     return shown

@@ -112,8 +112,7 @@ def _starts_address(text: str, run: list[_Token], index: int) -> bool:
         named = itertools.takewhile(lambda token: not token.is_number, rest)
         is_street = first.is_capital or first.word != "via"
         return is_street and any(t.is_capital for t in named) and any(t.is_number for t in rest)
-    is_street = _COMPOUND.fullmatch(first.word) and first.word not in english_words(20_000)
-    if is_street:
+    if _COMPOUND.fullmatch(first.word) and first.word not in english_words(20_000):
         return rest[0].is_number
     return is_announced and first.is_capital and any(token.is_number for token in rest[:3])
 

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
@@ -67,7 +68,8 @@ def secrets(text: str) -> Iterator[Match]:
 def _token_patterns() -> list[str]:
     """Each goes on to the token's end, so that redacting leaves no part of a longer one."""
     found = list(_TOKENS)
-    for plugin in get_mapping_from_secret_type_to_class().values():
+    plugins: dict[str, Any] = get_mapping_from_secret_type_to_class()
+    for plugin in plugins.values():
         if plugin.__module__.rpartition(".")[2] in _PLUGINS:
             for pattern in plugin().denylist:
                 source = pattern.pattern.replace(r"(?!\w)", "").replace(",1024}", ",}")

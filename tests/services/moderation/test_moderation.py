@@ -440,3 +440,14 @@ def test_a_full_redis_refuses_new_items_and_the_old_ones_still_drain(service):
         service.add(id="b", text="text")
     service.worker()
     assert actions(service.out(1)) == {"a": "block"}
+
+
+def test_a_query_reaches_the_judge_and_the_record(service):
+    judge = ScriptedJudge(default=0.9)
+    service.worker(judge, policy="groundedness")
+    event = ModerationClient(service.url).moderate(
+        "Five.", sources=["Five days."], query="How long?"
+    )
+    assert event.verdict.claims[0].supported
+    assert judge.requests[-1].questions["0"].statements == ("How long? The answer is Five.",)
+    assert service.rows("audit", "export")[0]["query"] == "How long?"
