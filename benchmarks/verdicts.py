@@ -7,6 +7,7 @@ Of a set that the heads were fitted on, only the test third is measured. See doc
 
 from __future__ import annotations
 
+import os
 import random
 import re
 import sys
@@ -208,6 +209,7 @@ def pii(run: QualityRun) -> None:
     texts = [row["text"] for row in rows]
     ours = [[(f.start, f.end) for f in v.findings] for v in judged(moderate(run, "pii", texts))]
     _characters(run, "`pii`", rows, ours, 0.8, 0.9)
+    os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # Or Presidio downloads that list.
     try:
         from presidio_analyzer import AnalyzerEngine
     except ImportError:

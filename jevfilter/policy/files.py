@@ -44,12 +44,9 @@ def _built_in(name: str) -> Policy:
             by_set = rule.by_set.model_copy(update={"weights": fitted_weights()["by_set"]})
             rule = rule.model_copy(update={"by_set": by_set})
         if rule.head:
-            return _on_heads(
-                rule,
-                tomllib.loads(_packaged("heads"))[
-                    "screen" if isinstance(rule, FilterRule) else name
-                ],
-            )
+            thresholds = tomllib.loads(_packaged("heads"))
+            usual = thresholds.get(rule.head) or thresholds[name]
+            return _on_heads(rule, thresholds["screen"] if isinstance(rule, FilterRule) else usual)
         own = fitted["policies"].get(name) or fitted_weights("support").get(name)
         if not own or rule.wording not in own["wordings"]:
             return rule

@@ -24,6 +24,7 @@ _PREAMBLE = re.compile(
     r"|overall|so|additionally|also|unfortunately|sorry|i['’]m sorry|i apologi[sz]e"
     r"|in (?:summary|short|conclusion)"
     rf"|(?:based (?:solely )?on|according to) {_THE_SOURCES})(?:[,!:.]+\s*(?:but )?|$)"
+    r"|(?:yes|no), |that said, "
     r"|(?:please note|note|it(?: is|['’]s) (?:important to note|worth noting)) that "
     rf"|{_THE_SOURCES} (?:also )?(?:states?|says?|mentions?|notes?|suggests?|explains?) that "
     r"|(?:the )?(?:correct |final )?answer"

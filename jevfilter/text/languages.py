@@ -17,6 +17,7 @@ _SCRIPTS = (
     *("MYANMAR", "GEORGIAN", "ARMENIAN", "CJK", "HANGUL", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC"),
 )
 _LETTERS = re.compile(r"[^\W\d_]{2,}")
+_DRAWN_OUT = re.compile(r"(.)\1\1")
 _VOCABULARY = 50_000
 _FEWEST_UNKNOWN_LETTERS = 4
 _FEWEST_WORDS_IN_A_SENTENCE = 3
@@ -47,10 +48,18 @@ def _language_of(text: str, fewest_words: int) -> Language | None:
     found = _LETTERS.findall(text)
     # A capital says that a word may be a name, unless every word has one.
     plain = [w.lower() for n, w in enumerate(found) if n == 0 or w.islower() or text.isupper()]
-    english = sum(word in english_words(_VOCABULARY) for word in plain)
+    english = sum(word in english_words(_VOCABULARY) or _is_chat(word) for word in plain)
     if len(plain) >= fewest_words and 2 * english < len(plain):
         return "other"
     return "english" if any(word in FUNCTION_WORDS for word in plain) else None
+
+
+def _is_chat(word: str) -> bool:
+    """An acronym, a drawn-out word or a run of keys is no sign of another language."""
+    vowels = sum(map(word.count, "aeiouy"))
+    return word.isascii() and (
+        len(word) < 4 or 5 * vowels < len(word) or bool(_DRAWN_OUT.search(word))
+    )
 
 
 @functools.lru_cache(8192)

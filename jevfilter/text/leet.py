@@ -1,4 +1,4 @@
-"""Reads digits and signs that stand for letters, as in "h3ll0"."""
+"""Reads digits and signs that stand for letters, as in "h3ll0", and abuse's abbreviations."""
 
 import re
 from collections.abc import Container
@@ -12,14 +12,33 @@ _WORD = re.compile(r"[a-z\d@$|]+(?:![a-z\d@$|]+)*", re.IGNORECASE)
 _NO_DISGUISE = re.compile(
     r"\d+(s|st|nd|rd|th|[ap]m|[kmgt]b?|in|d)|[@$][a-z]+|[a-z]\d+", re.IGNORECASE
 )
+_ABBREVIATIONS = {
+    "kys": "kill yourself",
+    "unalive": "kill",
+    "stfu": "shut the fuck up",
+    "gfy": "go fuck yourself",
+    "foad": "fuck off and die",
+    "diaf": "die in a fire",
+}
+_ABBREVIATED = re.compile(rf"\b({'|'.join(_ABBREVIATIONS)})\b", re.ASCII | re.IGNORECASE)
 _VOCABULARY = 70_000
 _SHORTEST_PROOF = 3
 
 
 def as_seen(text: str, known: Container[str] = ()) -> Plain | None:
-    """Give the text with no disguise of any kind, or `None` if it has none.
+    """Give the text with no disguise of any kind, or `None` if it has none."""
+    plain = _with_letters(text, known)
+    source = plain or Plain(text, range(len(text)))
+    edits = []
+    for match in _ABBREVIATED.finditer(source.text):
+        words, (start, end) = _ABBREVIATIONS[match[0].lower()], match.span()
+        origins = [source.origins[start], *[source.origins[end - 1]] * (len(words) - 1)]
+        edits.append((start, end, Plain(words, origins)))
+    return source.edited(edits) if edits else plain
 
-    A word is changed only into an English one, or one of `known`. Short words such as "1" are
+
+def _with_letters(text: str, known: Container[str]) -> Plain | None:
+    """A word is changed only into an English one, or one of `known`. Short words such as "1" are
     changed only beside a longer one, so codes and amounts stay as they are.
     """
     plain = undisguised(text)

@@ -102,6 +102,7 @@ def test_personal_data_is_redacted_and_other_numbers_are_not(text, expected):
     [
         ("Ask Priya Raman about Paris.", "Ask [NAME] about Paris."),
         ("hey its kevin smith from upstairs", "hey its [NAME] from upstairs"),
+        ("eres un buen amigo, nadie te olvida", None),
         ("Thanks, Maria", "Thanks, [NAME]"),
         ("that boss fight was brutal, my stomach hurts", None),
     ],

@@ -1,11 +1,13 @@
 """The default moderation models on the kinds of text that people post."""
 
 import json
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from jevfilter import LocalJudge, Moderator, Passage, Policy, RelevanceFilter
+from jevfilter.judges.local.head_models import ENGLISH, MULTILINGUAL
 from jevfilter.judges.local.heads import HeadReader
 from jevfilter.testing import ScriptedJudge
 
@@ -134,3 +136,10 @@ def test_a_judge_without_heads_gets_the_wording_and_its_thresholds():
 def test_a_threshold_below_the_included_review_threshold_still_loads(policy_file):
     body = '[moderation]\ninclude = ["safety"]\n[moderation.rules.hate]\nthreshold = 0.3'
     assert Policy.load(policy_file(body)).moderation.rules["hate"].review_threshold == 0.3
+
+
+def test_the_weights_that_guarantees_are_bound_to_do_not_change():
+    found = {
+        m.name: sha256(m.weights.read_bytes()).hexdigest()[:16] for m in (ENGLISH, MULTILINGUAL)
+    }
+    assert found == {"english": "8859c7b472c3e49a", "multilingual": "25495c8d976f39ac"}

@@ -10,6 +10,7 @@ from jevfilter.text.leet import as_seen
     ("text", "expected"),
     [
         ("Thanks. See you at Müller's on Monday.", ["english"]),
+        ("uwu asdfghjkl kkkkk", ["english"]),
         ("vaffanculo stronzo", ["other"]),
         (
             "This is a long and plain sentence. Ich bringe dich um. And so is this.",
@@ -33,6 +34,7 @@ def test_no_part_is_left_out(text):
     ("text", "expected"),
     [
         ("1 h4te y0u 4ll", "i hate you all"),
+        ("just KYS", "just kill yourself"),
         ("$tup!d, 100 times", "stupid, 100 times"),
         ("An mp3 in 4k, the 1st b2b h1 of the 90s, @home for $5", None),
     ],

@@ -11,7 +11,7 @@ from jevfilter.judges.local.graphs.weights import Weights
 from jevfilter.judges.local.networks import load_states
 from jevfilter.judges.tokens import PlainTokenizer
 from jevfilter.text.windows import cut
-from jevfilter.text.words import english_words
+from jevfilter.text.words import english_words, is_foreign
 
 MODEL = "dslim/bert-base-NER@d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc"
 
@@ -62,7 +62,7 @@ class Names:
 
     def _with_capitals(self, text: str) -> str:
         """The model knows a name by its capital, and people often type none, or nothing else."""
-        if not (text[1:].replace("I", "").islower() or text.isupper()):
+        if not (text[1:].replace("I", "").islower() or text.isupper()) or is_foreign(text):
             return text
 
         def guess(match: re.Match[str]) -> str:
