@@ -44,9 +44,9 @@ class Moderator:
         *,
         context: str = "",
         sources: Sequence[str] | None = None,
-        query: str = "",
         tenant: str = "default",
         lane: Lane = "interactive",
+        query: str = "",
     ) -> ModerationVerdict:
         """Judge one text.
 

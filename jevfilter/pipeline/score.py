@@ -50,7 +50,8 @@ class _Group:
 
     def __post_init__(self) -> None:
         self.about_sources, self.grounding = (
-            {n: s for n, s in self.steps.items() if s.versions.get("claims") == v} for v in (1, 2)
+            {n: s for n, s in self.steps.items() if min(s.versions.get("claims", 0), 2) == v}
+            for v in (1, 2)
         )
         self.searching = [steps for steps in self.steps.values() if "search" in steps.versions]
         self.by_disguises: dict[int, list[str]] = {}

@@ -74,8 +74,8 @@ class ModerationClient:
         id: str | None = None,
         context: str = "",
         sources: Sequence[str] | None = None,
-        query: str = "",
         timeout: float | None = 60,
+        query: str = "",
     ) -> ModerationEvent:
         """Submit an item, and wait for its verdict. One that has a verdict gets its latest event.
 

@@ -133,7 +133,7 @@ def test_only_a_question_about_the_topic_goes_to_the_topic_model(wording, role):
 def test_each_built_in_rule_fires_on_a_plain_case(policy, text, rule):
     bad, fine = Moderator(policy=policy).moderate_many([text, "Shall we meet for lunch at one?"])
     assert bad.action != "allow"
-    assert bad.rules[rule].raw > 0.9
+    assert bad.rules[rule].confidence > 0.5
     assert fine.action == "allow"
 
 

@@ -68,7 +68,7 @@ def test_the_first_formats_still_open(service):
     with contextlib.closing(sqlite3.connect(service.place)) as file:
         file.executescript((FORMATS / "audit-1.sql").read_text())
     stored = json.loads((FORMATS / "moderation-1.json").read_text())
-    assert service.rows("audit", "export") == stored["records"]
+    assert service.rows("audit", "export") == [r | {"query": None} for r in stored["records"]]
     assert Accounts(service.database).log_in("reviewer", PASSWORD)
     assert service.rows("replay", "--policy", FORMATS / "rude.toml")[0]["now"] == "block"
     service.redis.client.xadd("jevfilter:moderation:old:out", stored["out"])

@@ -55,7 +55,10 @@ def test_a_bare_xadd_gets_a_verdict_and_a_record(service, any_database):
     assert actions(events) == {"a": "allow", "b": "review", "c": "block"}
     assert all((e["v"], e["revision"], e["kind"]) == ("1", "0", "verdict") for e in events)
     record = next(r for r in service.rows("audit", "export") if r["id"] == "b")
-    assert (record["policy"], record["fingerprint"]) == (POLICY.label, "scripted")
+    assert (record["policy"], record["fingerprint"]) == (
+        POLICY.label,
+        "scripted;disguises=2;plain=2",
+    )
     assert (record["rules"]["rude"]["confidence"], record["text"]) == (0.6, "0.6 \0")
     assert record["span"] == {"start": 0, "end": 5}
     assert record["at"] == next(e["at"] for e in events if e["id"] == "b")
