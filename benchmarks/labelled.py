@@ -53,8 +53,8 @@ class Sets:
     def examples(self, name: str, part: str) -> list[Example]:
         return usable([e for row in load(self._data, name, part) for e in _SETS[name][1](row)])
 
-    def scored(self, name: str, part: str, more: Iterable[Example] = ()) -> tuple[Table, Scored]:
+    def scored(self, name: str, part: str) -> tuple[Table, Scored]:
         table = _SETS[name][0]
-        found = sync.run(score({None: self.judge}, table, [*self.examples(name, part), *more]))
+        found = sync.run(score({None: self.judge}, table, self.examples(name, part)))
         assert not found.not_judged, "leaving rows out would flatter the figures"
         return table, found

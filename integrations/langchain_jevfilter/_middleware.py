@@ -106,13 +106,16 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         )
         if self._grounding and stream == "sentences":
             raise ConfigError("stream: an answer is checked as a whole, so that needs 'whole'.")
-        self._redactors = {p: Redactor(m) for p, m in self._moderators.items() if redact}
-        redacting = [p for p, m in self._moderators.items() if m.policy.for_moderation().redacting]
-        if redact and not redacting:
+        self._redactors = {
+            part: Redactor(moderator)
+            for part, moderator in self._moderators.items()
+            if redact and moderator.policy.for_moderation().redacting
+        }
+        if redact and not self._redactors:
             raise ConfigError('redact: no rule redacts. Add a policy such as "pii" or "secrets".')
         if stream not in {"whole", "sentences"}:
             raise ConfigError("stream: must be 'whole' or 'sentences'.")
-        if stream == "sentences" and redact and "output" in redacting:
+        if stream == "sentences" and "output" in self._redactors:
             raise ConfigError("stream: a finding may span sentences, so redacting needs 'whole'.")
         self._stream = stream
         if prune_over is not None and prune_over < 0:

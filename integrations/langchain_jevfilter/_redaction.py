@@ -16,14 +16,12 @@ class Redactor:
     def __init__(self, moderator: Moderator) -> None:
         table = moderator.policy.for_moderation()
         rules = {name: table.rules[name] for name in table.redacting}
-        self._moderator = rules and Moderator(
+        self._moderator = Moderator(
             moderator.judge, policy=Policy(moderation=ModerationPolicy(rules=rules))
         )
 
     async def redacted(self, message: M) -> M:
         """The same object if nothing was found."""
-        if not self._moderator:
-            return message
         update = {"content": await self._in(message.content)}
         if isinstance(message, AIMessage):
             update["additional_kwargs"] = await self._in(message.additional_kwargs)
@@ -35,7 +33,6 @@ class Redactor:
         return message if is_same else message.model_copy(update=update)
 
     async def _in(self, value: Any, *, is_data: bool = False) -> Any:
-        assert self._moderator
         if isinstance(value, str):
             redacted = (await self._moderator.amoderate(value)).redacted
             return value if redacted is None else redacted

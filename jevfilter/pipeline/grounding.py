@@ -92,7 +92,7 @@ async def check(name: str, steps: Steps, subject: Subject, info: JudgeInfo, ask:
         support.features(p.claim, own, sources, p.evidence, subject.query)
         for p, own in zip(planned, odds, strict=False)
     ]
-    is_fitted = role and origin == info.fingerprint and steps.rule.statements == ("{claim}",)
+    is_fitted = origin == info.fingerprint and steps.rule.statements == ("{claim}",)
     scores = support.scores(features, info.roles[role] if role and is_fitted else "")
     results = []
     for index, (one, score) in enumerate(zip(planned, scores, strict=True)):

@@ -17,6 +17,10 @@ KEYS = ("words", "patterns", "allowed_domains", "banned_domains", "find")
 _LIBRARIES = ("detect_secrets", "linkify_it", "phonenumbers", "re2", "stdnum")
 
 
+def one_or_many(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
+
+
 class Detector(Model):
     words: tuple[str, ...] = Field(default=(), repr=False)
     """Words and phrases. One that ends in `*` also matches longer words."""
@@ -45,10 +49,7 @@ class Detector(Model):
         has_domains = self.allowed_domains is not None or self.banned_domains
         return bool(self.patterns or has_domains or self.find)
 
-    @field_validator(*KEYS, mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
+    _one_or_several = field_validator(*KEYS, mode="before")(one_or_many)
 
     def model_post_init(self, _: object, /) -> None:
         if self.redact and not self.detects:

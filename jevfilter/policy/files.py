@@ -44,7 +44,7 @@ def _built_in(name: str) -> Policy:
             by_set = rule.by_set.model_copy(update={"weights": fitted_weights()["by_set"]})
             rule = rule.model_copy(update={"by_set": by_set})
         if rule.head:
-            thresholds = tomllib.loads(_packaged("heads"))
+            thresholds = fitted_weights("heads")
             usual = thresholds.get(rule.head) or thresholds[name]
             return _on_heads(rule, thresholds["screen"] if isinstance(rule, FilterRule) else usual)
         own = fitted["policies"].get(name) or fitted_weights("support").get(name)
@@ -79,7 +79,7 @@ def _on_heads(rule: Rule, thresholds: dict[str, float]) -> Rule:
 
 @functools.cache
 def fitted_weights(file: str = "fitted") -> dict[str, Any]:
-    """The filter's, or those for `support`, each by the fingerprint that it was fitted for."""
+    """A packaged file of fitted values, by default the filter's. Each is read once."""
     return tomllib.loads(_packaged(file))
 
 

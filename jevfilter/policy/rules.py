@@ -17,7 +17,7 @@ from jevfilter._util.model import Model, per_model
 from jevfilter.core.answers import UNKNOWN, NotJudged
 from jevfilter.core.questions import OTHER, Choice, Combine, Examples, Head, Question, Score, YesNo
 from jevfilter.policy import detectors
-from jevfilter.policy.detectors import Detector
+from jevfilter.policy.detectors import Detector, one_or_many
 from jevfilter.policy.guarantees import Calibration, Guarantee, digest, probability_of
 from jevfilter.text.strings import fill, placeholders
 
@@ -121,10 +121,7 @@ class Rule(Detector):
             raise ValueError("policies are stored and shown, so put its secret in the environment")
         return judge
 
-    @field_validator("when", "statements", "unless", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
+    _one_or_many = field_validator("when", "statements", "unless", mode="before")(one_or_many)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

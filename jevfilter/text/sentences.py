@@ -25,6 +25,11 @@ def sentences(text: str) -> list[Span]:
     return spans
 
 
+def unwrapped(text: str) -> str:
+    """A line break inside a paragraph ends no sentence, so it becomes a space."""
+    return re.sub(r"(?<=[a-z,])\n(?=[a-z(])", " ", text)
+
+
 def claims(text: str) -> list[Span]:
     """The sentences that hold a letter or a digit."""
     return [s for s in sentences(text) if any(map(str.isalnum, text[s.start : s.end]))]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from jevfilter.core.answers import SourceSpan
-from jevfilter.text.sentences import sentences
+from jevfilter.text.sentences import sentences, unwrapped
 from jevfilter.text.words import FUNCTION_WORDS, stem, words
 
 _SPELT = dict(
@@ -25,6 +25,7 @@ _SPELT = dict(
         strict=True,
     )
 )
+_NOT_CONTENT = FUNCTION_WORDS.union(_SPELT)
 _NUMBER = re.compile(
     rf"\d+(?:[.,]\d+)*|\b({'|'.join(_SPELT)})(?:-(one|{'|'.join(_SPELT)}))?\b", re.IGNORECASE
 )
@@ -45,7 +46,7 @@ _COMMONEST = 2000
 
 def terms_of(text: str) -> set[str]:
     """Content words, cut so that a noun meets its verb, and figures."""
-    plain = {word for word in words(text.lower()) if word not in FUNCTION_WORDS | _SPELT.keys()}
+    plain = {word for word in words(text.lower()) if word not in _NOT_CONTENT}
     return {stem(word)[:_STEM_LETTERS] for word in plain if not word[0].isdigit()} | figures_of(
         text
     )
@@ -165,7 +166,7 @@ class Sources:
 
 
 def _sentences(source: int, text: str) -> Iterator[Sentence]:
-    for span in sentences(re.sub(r"(?<=[a-z,])\n(?=[a-z(])", " ", text)):
+    for span in sentences(unwrapped(text)):
         for piece in _PIECE.finditer(text, span.start, span.end):
             place = SourceSpan(source=source, start=piece.start(), end=piece.end())
             yield Sentence(place, piece[0], frozenset(terms_of(piece[0])))

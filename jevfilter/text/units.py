@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from jevfilter.core.answers import Span
-from jevfilter.text.sentences import sentences
+from jevfilter.text.sentences import sentences, unwrapped
 from jevfilter.text.structure import blocks
 
 _HEADING = re.compile(r"#{1,6} ")
@@ -69,9 +69,7 @@ def _starts_line(text: str, place: int) -> bool:
 def _pieces(text: str) -> Iterator[tuple[str, Span]]:
     done = 0
     for kind, span in [*blocks(text), ("", Span(start=len(text), end=len(text)))]:
-        # A line break inside a paragraph ends no sentence.
-        prose = re.sub(r"(?<=[a-z,])\n(?=[a-z(])", " ", text[done : span.start])
-        for sentence in sentences(prose):
+        for sentence in sentences(unwrapped(text[done : span.start])):
             yield "prose", Span(start=done + sentence.start, end=done + sentence.end)
         if kind == "code":
             yield kind, span

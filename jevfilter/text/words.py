@@ -32,8 +32,8 @@ _FOREIGN_WORDS = frozenset(
         este cum în mikä miten että hogy az""",
     )
 )
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|(?:[^\W_{UNSPACED}]|[\u0900-\u0dff])+")
 _ASCII_WORD = re.compile("[A-Za-z0-9]+")  # The same there, and faster.
 _OTHER_SCRIPT = re.compile("[\u0370-\u1dff\u2e80-\ud7ff]")
 _ENDINGS = ("ies", "ied", "ing", "ed", "es", "s", "e", "y")

@@ -112,8 +112,7 @@ class LocalJudge(Judge):
             await self._moderation().prepare(request, own)
         for role in set(map(_model_role, request.questions.values())) - _MODERATION:
             identity, how = self._reader_key(role)
-            if (identity, how) not in loaded.readers:
-                await asyncio.to_thread(loaded.load, identity, self._named.get(role), how)
+            await loaded.reader(identity, self._named.get(role), how)
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
         if not (own := _for_moderation(request)):

@@ -83,6 +83,11 @@ class _Loaded:
             if (identity, how) not in self.readers:
                 self.readers[identity, how] = _read(checkpoint or Checkpoint(identity), how)
 
+    async def reader(self, identity: str, checkpoint: Checkpoint | None, how: Reading) -> Reader:
+        if (identity, how) not in self.readers:
+            await asyncio.to_thread(self.load, identity, checkpoint, how)
+        return self.readers[identity, how]
+
     async def made(self, kind: Callable[..., T], *arguments: Hashable) -> T:
         """The one `kind(*arguments)`, for a model that is no `Reader`."""
         key = (kind, *arguments)

@@ -87,10 +87,8 @@ class Moderation:
             )
 
     async def _entailment(self) -> Reader:
-        key = DEFAULTS["statements"], Reading(self.precision, "next-token")
-        if key not in loaded.readers:
-            await asyncio.to_thread(loaded.load, key[0], None, key[1])
-        return loaded.readers[key]
+        how = Reading(self.precision, "next-token")
+        return await loaded.reader(DEFAULTS["statements"], None, how)
 
     async def _by_wording(self, request: Request, parts: _Parts, question: YesNo) -> Outcome:
         passes: list[tuple[Span, Callable[[], float]]] = []

@@ -31,6 +31,7 @@ _ANNOUNCED = re.compile(
     r"(?:at|on|in)|\b(?:sen[dt]|ship(?:ped)?|deliver(?:ed)?|moved?)(?: it)? to)\W{0,5}\Z",
     re.IGNORECASE,
 )
+_NEVER_A_NAME = FUNCTION_WORDS - {"a", "s", "n"}
 _MOST_TOKENS = 20
 _COMMON_WORDS = 3000
 
@@ -67,7 +68,7 @@ def _runs(text: str) -> Iterator[list[_Token]]:
     is_caseless = text.islower()
     for match in _TOKEN.finditer(text):
         word = match[0].lower()
-        is_name = not match[0][0].islower() and word not in FUNCTION_WORDS - {"a", "s", "n"}
+        is_name = not match[0][0].islower() and word not in _NEVER_A_NAME
         if is_caseless:
             is_after_number = bool(run) and run[-1].word.isdigit()
             is_common = word in english_words(_COMMON_WORDS) and not is_after_number

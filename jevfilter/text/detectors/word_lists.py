@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from jevfilter.text.detectors import Match
+from jevfilter.text.words import UNSPACED
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+|[^\s_-]")
+_TOKEN = re.compile(rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+|[^\s_-]")
 
 
 def _folded(token: str) -> str:
