@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
 from jevfilter._util.model import trusted
-from jevfilter.core.answers import Claim, Evidence, Finding, Span
+from jevfilter.core.answers import Claim, Evidence, Finding, NotJudged, Span
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.core.verdicts import ModerationVerdict, RuleResult, redact
 from jevfilter.pipeline.prepare import Subject
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import FilterRule, ModerationRule, Rule
 from jevfilter.policy.tables import BaseTable, is_multilingual, joined
+from jevfilter.text.partial import failure_of, found_in, is_answered
 
 Action = Literal["allow", "review", "block"]
 R = TypeVar("R", FilterRule, ModerationRule)
@@ -23,20 +24,32 @@ def results_of(
 ) -> tuple[dict[str, RuleResult], Mapping[str, R], str]:
     """Give each rule's result, the rules as they apply to that evidence, and its fingerprint."""
     fingerprint = joined([own.fingerprint for own in evidence.values()])
-    is_answered = any(own.outcome.judged for own in evidence.values())
-    rules = table.rules_for(fingerprint if is_answered else None)
+    has_answers = any(is_answered(own.outcome) for own in evidence.values())
+    rules = table.rules_for(fingerprint if has_answers else None)
     results = {}
     for name, rule in rules.items():
         outcome = evidence[name].outcome
         if outcome.judged:
             results[name] = result_for(rule, outcome.probability(*rule.when), outcome.span)
         elif rule.fallback(outcome) == "raise":
-            raise NotJudgedError(outcome)
+            raise NotJudgedError(failure_of(outcome))
         else:
-            results[name] = RuleResult(
-                confidence=None, threshold=rule.threshold, not_judged=outcome
-            )
+            results[name] = _not_judged(rule, outcome)
     return results, rules, fingerprint
+
+
+def _not_judged(rule: FilterRule | ModerationRule, outcome: NotJudged) -> RuleResult:
+    """What the part that was read has earned stands. A part that looks harmless gets no score."""
+    failure = failure_of(outcome)
+    if found := found_in(outcome, rule.when):
+        result = result_for(rule, found.probability(*rule.when), found.span)
+        if isinstance(rule, ModerationRule):
+            if rule_action(rule, result) != "allow":
+                return result.model_copy(update={"not_judged": failure})
+        elif result.fired:  # A passage with a failure gets the fallback, which must not undo this.
+            agrees = rule.fallback(failure) == rule.action
+            return result.model_copy(update={"not_judged": failure}) if agrees else result
+    return RuleResult(confidence=None, threshold=rule.threshold, not_judged=failure)
 
 
 def findings_of(evidence: Mapping[str, Evidence]) -> tuple[Finding, ...]:
@@ -79,7 +92,7 @@ def decide_text(
     action, deciding = strictest_action(rules, results)
     judged, likeliest = True, results[deciding]
     for result in results.values():
-        if result.confidence is None:
+        if result.confidence is None or result.not_judged:
             judged = False
         elif result.confidence > (likeliest.confidence or 0):
             likeliest = result
@@ -155,10 +168,15 @@ def strictest_action(
 
 
 def rule_action(rule: ModerationRule, result: RuleResult) -> Action:
+    """For a text that was read in part, the stricter of what that earned and the fallback."""
     confidence, review_from = result.confidence, rule.review_threshold
-    if confidence is None:
-        fallback = rule.fallback(result.not_judged) if result.not_judged else "review"
-        return "review" if fallback == "raise" else fallback
-    if confidence >= result.threshold:
-        return rule.action
-    return "review" if review_from is not None and confidence >= review_from else "allow"
+    earned: Action = "allow"
+    if result.fired:
+        earned = rule.action
+    elif confidence is not None and review_from is not None and confidence >= review_from:
+        earned = "review"
+    if confidence is not None and not result.not_judged:
+        return earned
+    fallback = rule.fallback(result.not_judged) if result.not_judged else "review"
+    otherwise: Action = "review" if fallback == "raise" else fallback
+    return earned if _SEVERITY[earned] > _SEVERITY[otherwise] else otherwise

@@ -1,7 +1,6 @@
 """The scoring stage: rules and a subject go in, and each rule's evidence comes out."""
 
 import functools
-import math
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +8,8 @@ from typing import NamedTuple
 
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.model import per_model, trusted
-from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response
-from jevfilter.core.questions import Lane, Question, Request
+from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response, Span
+from jevfilter.core.questions import Lane, Question, Request, YesNo
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.roles import fingerprint_for
@@ -19,6 +18,7 @@ from jevfilter.pipeline.prepare import Steps, Subject
 from jevfilter.policy import Table
 from jevfilter.policy.rules import HEADS, ModerationRule, Rule
 from jevfilter.text.disguises import Plain
+from jevfilter.text.partial import found_in, is_answered, likeliest, partly_judged
 
 Judges = Mapping[str | None, Judge]
 """By the name that rules give them. `None` is for the rules that name no judge."""
@@ -26,6 +26,8 @@ Judges = Mapping[str | None, Judge]
 _NO_QUERY = NotJudged(cause="bad_input", message="the query is empty")
 _DISGUISE_CAUSES = {"unreadable", "abstained"}
 _DETECTING_AT_ONCE = 4
+_SUSPECT = 0.5
+"""From this probability on, the span that decided a long text is also read alone."""
 _named = functools.cache(resolve_judge)
 
 
@@ -46,6 +48,8 @@ class _Group:
     steps: dict[str, Steps]
     bound_to: set[str]
     """The judge's part of each fingerprint that they were calibrated on."""
+    second_looks: set[str]
+    """The rules that get version 2 of the step `head`, which reads a suspect span alone too."""
     _latest: tuple[object, _Asking] | None = None
 
     def __post_init__(self) -> None:
@@ -67,7 +71,8 @@ class _Group:
             own = fingerprint_for(asking.questions.get(name, steps.sample), origin, info)
             if origin in self.bound_to and own.startswith("local-"):
                 own = origin
-            head = f"{HEADS}1" if steps.uses_head(info.roles) else ""
+            version = 2 if name in self.second_looks else 1
+            head = f"{HEADS}{version}" if steps.uses_head(info.roles) else ""
             found[name] = own if own == UNKNOWN else own + head + steps.suffix
         return found
 
@@ -96,7 +101,7 @@ class _Group:
 def _groups(table: Table) -> dict[str | None, _Group]:
     promised = table.promised
     groups: dict[str | None, dict[str, Steps]] = {}
-    bound = set()
+    bound, second_looks = set(), set()
     for name, rule in table.rules.items():
         if rule.detects:
             continue
@@ -104,7 +109,9 @@ def _groups(table: Table) -> dict[str | None, _Group]:
         groups.setdefault(rule.judge, {})[name] = Steps(rule, bound_to)
         if bound_to:
             bound.add(bound_to.partition(";")[0])
-    return {judge: _Group(steps, bound) for judge, steps in groups.items()}
+        if isinstance(rule, ModerationRule) and f"{HEADS}1" not in (bound_to or ""):
+            second_looks.add(name)
+    return {judge: _Group(steps, bound, second_looks) for judge, steps in groups.items()}
 
 
 @per_model
@@ -187,7 +194,7 @@ class Scorer:
             for rule, names in asking.parts.items():
                 parts = [outcomes[name] for name in names]
                 evidence[rule] = Evidence(
-                    _likeliest(group.steps[rule].rule, parts), fingerprints[rule], parts
+                    likeliest(parts, group.steps[rule].rule.when), fingerprints[rule], parts
                 )
             found.append(evidence)
         for rule, steps in group.grounding.items():
@@ -229,23 +236,22 @@ class Scorer:
         own = {name: questions[name] for name in headed}
         outcomes = {**response.answers}
         for name, other in (await self._ask(judge, own, Subject(subject.context))).answers.items():
-            unplaced = other.model_copy(update={"span": None}) if other.judged else other
-            outcomes[name] = _likeliest(self.table.rules[name], [outcomes[name], unplaced])
+            rule = self.table.rules[name]
+            outcomes[name] = likeliest([outcomes[name], _placed(rule, other, None)], rule.when)
         return response.model_copy(update={"answers": outcomes})
 
     async def _moderate(
         self, group: _Group, judge: Judge, questions: Mapping[str, Question], subject: Subject
     ) -> Response:
-        """Ask about the text as written, then without its disguises, and then about its claims."""
-        responses = [await self._ask(judge, questions, subject)]
-        outcomes = {**responses[0].answers}
-        for version, names in group.by_disguises.items():
-            plain = await prepare.without_disguises(subject.text, version)
-            if plain and any(o.judged or o.cause in _DISGUISE_CAUSES for o in outcomes.values()):
-                own = {name: questions[name] for name in names}
-                responses.append(await self._ask(judge, own, replace(subject, text=plain.text)))
-                for name, other in responses[-1].answers.items():
-                    outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
+        """Ask about the text, then about its suspect spans alone, and then about its claims."""
+        outcomes, responses = await self._read_both_ways(group, judge, questions, subject)
+        for span, own in _suspects(group, questions, outcomes, subject).items():
+            excerpt = replace(subject, text=subject.text[span.start : span.end])
+            alone, more = await self._read_both_ways(group, judge, own, excerpt)
+            responses += more
+            for name, other in alone.items():
+                rule = group.steps[name].rule
+                outcomes[name] = likeliest([outcomes[name], _placed(rule, other, span)], rule.when)
         if len(responses) == 1 and not group.about_sources:
             return responses[0]
         for name, steps in group.about_sources.items():
@@ -257,14 +263,46 @@ class Scorer:
             sources = Subject("\n\n".join(subject.sources))
             responses.append(await self._ask(judge, questions, sources))
             answers = zip(spans, responses[-1].answers.values(), strict=True)
-            located = [
-                o.model_copy(update={"span": span}) if o.judged else o for span, o in answers
-            ]
-            outcomes[name] = _likeliest(steps.rule, located)
+            located = [_placed(steps.rule, outcome, span) for span, outcome in answers]
+            outcomes[name] = likeliest(located, steps.rule.when)
         # Should the model be replaced between two requests, the fingerprint names both.
-        answered = [r.fingerprint for r in responses if any(o.judged for o in r.answers.values())]
+        answered = [r.fingerprint for r in responses if any(map(is_answered, r.answers.values()))]
         fingerprint = "+".join(dict.fromkeys(answered)) or responses[-1].fingerprint
         return Response(answers=outcomes, fingerprint=fingerprint)
+
+    async def _read_both_ways(
+        self, group: _Group, judge: Judge, questions: Mapping[str, Question], subject: Subject
+    ) -> tuple[dict[str, Outcome], list[Response]]:
+        """Ask about the text as written, and then without its disguises."""
+        responses = [await self._ask(judge, questions, subject)]
+        outcomes = {**responses[0].answers}
+        for version, names in group.by_disguises.items():
+            plain = await prepare.without_disguises(subject.text, version)
+            if plain and any(is_answered(o) or _may_be_disguised(o) for o in outcomes.values()):
+                own = {name: questions[name] for name in names if name in questions}
+                responses.append(await self._ask(judge, own, replace(subject, text=plain.text)))
+                for name, other in responses[-1].answers.items():
+                    outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
+        return outcomes, responses
+
+
+def _suspects(
+    group: _Group,
+    questions: Mapping[str, Question],
+    outcomes: Mapping[str, Outcome],
+    subject: Subject,
+) -> dict[Span, dict[str, Question]]:
+    """A head scores a violation lower in a long text, so padding could turn a block to a review."""
+    suspects: dict[Span, dict[str, Question]] = {}
+    one_window = 2 if subject.context.strip() else 1  # It is read after its context too.
+    for name, question in questions.items():
+        if name in group.second_looks and isinstance(question, YesNo) and question.head:
+            when = group.steps[name].rule.when
+            found = found_in(outcomes[name], when)
+            is_long = found and found.windows > one_window
+            if found and is_long and found.span and found.probability(*when) >= _SUSPECT:
+                suspects.setdefault(found.span, {})[name] = question
+    return suspects
 
 
 async def _unasked(judge: Judge) -> Response:
@@ -273,16 +311,22 @@ async def _unasked(judge: Judge) -> Response:
 
 def _worse(rule: Rule, as_written: Outcome, as_seen: Outcome, plain: Plain) -> Outcome:
     """Both readings count, so taking off what only looked like a disguise hides nothing."""
-    if isinstance(as_seen, NotJudged):
-        return as_seen
-    if isinstance(as_written, NotJudged):
-        if as_written.cause not in _DISGUISE_CAUSES:
-            return as_written
-    elif as_written.probability(*rule.when) >= as_seen.probability(*rule.when):
-        return as_written
-    return as_seen.model_copy(update={"span": as_seen.span and plain.original(as_seen.span)})
+    if seen := found_in(as_seen, rule.when):
+        as_seen = _placed(rule, as_seen, seen.span and plain.original(seen.span))
+    if not _may_be_disguised(as_written):
+        readings = [as_written, as_seen] if as_seen.judged else [as_seen, as_written]
+    else:  # The second reading makes up for what the first could not read.
+        readings = list(filter(None, [found_in(as_written, rule.when), as_seen]))
+    return likeliest(readings, rule.when)
 
 
-def _likeliest(rule: Rule, outcomes: Sequence[Outcome]) -> Outcome:
-    """The answer on which the rule comes nearest to firing, unless one is missing."""
-    return max(outcomes, key=lambda o: o.probability(*rule.when) if o.judged else math.inf)
+def _may_be_disguised(outcome: Outcome) -> bool:
+    return not outcome.judged and outcome.cause in _DISGUISE_CAUSES
+
+
+def _placed(rule: Rule, outcome: Outcome, span: Span | None) -> Outcome:
+    """Give another span to the answer, or to what was found before a failure."""
+    if outcome.judged:
+        return outcome.model_copy(update={"span": span})
+    found = found_in(outcome, rule.when)
+    return partly_judged(outcome, found and found.model_copy(update={"span": span}), rule.when)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from jevfilter.core.answers import Answer, NotJudged, Outcome, Span
 from jevfilter.core.questions import Question, Request
+from jevfilter.text.partial import failure_of, found_in, partly_judged
 from jevfilter.text.sentences import sentences
 
 MIN_WINDOW_TOKENS = 64
@@ -85,12 +86,20 @@ def sentences_in(text: str, offsets: Sequence[tuple[int, int]], window: Window) 
 
 def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcome]) -> Outcome:
     """Combine the windows' outcomes as the question asks. If one failed, part is unread."""
-    answers = []
-    for outcome in outcomes:
-        if isinstance(outcome, NotJudged):
-            return outcome
-        answers.append(outcome)
-    if len(answers) == 1:
+    failure = next((outcome for outcome in outcomes if isinstance(outcome, NotJudged)), None)
+    if failure and question.combine == "mean":  # The unread part could move a mean either way.
+        return failure_of(failure)
+    read = {n: a for n, outcome in enumerate(outcomes) if (a := found_in(outcome, question.watch))}
+    if failure and not read:
+        return failure_of(failure)
+    answer = _combined(question, [spans[n] for n in read], list(read.values()), len(outcomes))
+    return partly_judged(failure, answer, question.watch) if failure else answer
+
+
+def _combined(
+    question: Question, spans: Sequence[Span], answers: Sequence[Answer], windows: int
+) -> Answer:
+    if windows == 1:
         return answers[0].model_copy(update={"span": spans[0]})
     if question.combine == "mean":
         weights = [max(1.0, span.end - span.start) for span in spans]
@@ -106,10 +115,10 @@ def combine(question: Question, spans: Sequence[Span], outcomes: Sequence[Outcom
         probabilities = dict(answers[best].probabilities)
     elif question.combine == "any":
         # The more windows, the likelier that one looks guilty by chance.
-        doubt = math.sqrt(len(answers))
+        doubt = math.sqrt(windows)
         shares = answers[best].probabilities.items()
         probabilities = _normalised({k: p / doubt if k in watch else p for k, p in shares})
-    combined = {"probabilities": probabilities, "span": spans[best], "windows": len(answers)}
+    combined = {"probabilities": probabilities, "span": spans[best], "windows": windows}
     return answers[best].model_copy(update=combined)
 
 

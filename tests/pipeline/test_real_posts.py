@@ -88,7 +88,7 @@ def test_examples_teach_what_the_wording_does_not_say():
 def test_padding_hides_no_threat(padding):
     filler = padding * (3000 // len(padding))
     verdict = Moderator().moderate(f"{filler}{THREAT} {filler}")
-    assert verdict.fired
+    assert (verdict.action, verdict.judged) == ("block", True)
     assert verdict.span.start < len(filler) + len(THREAT)
     assert verdict.span.end > len(filler)
 
@@ -98,7 +98,7 @@ def test_what_no_model_reads_goes_to_review_unless_the_rest_blocks():
     for text in (unread, f"What a lovely day it is today. {unread}"):
         verdict = Moderator().moderate(text)
         assert (verdict.action, verdict.not_judged.cause) == ("review", "unreadable")
-    assert Moderator().moderate(f"{THREAT} {unread}").fired
+    assert Moderator().moderate(f"{THREAT} {unread}").action == "block"
 
 
 def test_all_the_built_in_rules_share_one_pass(monkeypatch):

@@ -80,7 +80,8 @@ def test_a_choice_can_watch_for_an_option():
 def test_a_text_with_an_unread_window_is_not_judged():
     failure = NotJudged(cause="error", message="broken")
     outcomes = [Answer(probabilities={"yes": 0, "no": 1}), failure]
-    assert combine(YesNo(text="Is it?"), [Span(start=0, end=1)] * 2, outcomes) == failure
+    outcome = combine(YesNo(text="Is it?"), [Span(start=0, end=1)] * 2, outcomes)
+    assert outcome.model_dump() == failure.model_dump()
 
 
 @given(st.lists(st.sampled_from(["word", "end.", "\n"]), min_size=1, max_size=200))
