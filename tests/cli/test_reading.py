@@ -48,6 +48,8 @@ FORMS = {
     + ",\n",
     "header in capitals": CSV.replace("id,text", "ID, TEXT "),
     "trailing separators": CSV.replace('"\n', '",,\n').replace("text\n", "text,,\n"),
+    "markdown": f"```csv\n{CSV}```\n",
+    "markdown among prose": f"Here it is:\n\n~~~\n{CSV}~~~\nAnything else?\n",
     "jsonl": JSONL,
     "jsonl from powershell": JSONL.replace("\n", "\r\n").encode("utf-16"),
     "jsonl with blank lines": "\n" + JSONL.replace("\n", "\n \n"),
@@ -78,6 +80,13 @@ def test_a_lone_column_keeps_its_commas(read):
         {"text": "a, b; c"},
         {"text": "d, e"},
     ]
+
+
+def test_only_a_fence_that_was_opened_ends_the_rows(read, caplog):
+    assert [row.text("text") for row in read("text\n```\na\n")] == ["```", "a"]
+    rows = read('```\ntext\n"a\n```\nb"\n```\nmore\n')
+    assert [row.text("text") for row in rows] == ["a\n```\nb"]
+    assert "ends on line 6" in caplog.text
 
 
 def test_no_cell_is_lost_to_a_repeated_or_missing_name(read):

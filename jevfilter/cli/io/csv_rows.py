@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import json
+import logging
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from jevfilter.cli.io.rows import (
     column_key,
 )
 from jevfilter.cli.io.source import EXCERPT_CHARACTERS, Source
+
+logger = logging.getLogger("jevfilter")
 
 _SEPARATORS = ",;\t|"
 # With one column there is nothing to separate, and a comma in a row is part of its text.
@@ -48,14 +51,16 @@ def find_header(line: str, columns: Sequence[str]) -> Header | None:
     return None
 
 
-def csv_rows(lines: Iterator[tuple[int, str]], header: Header, source: Source) -> Iterator[Row]:
-    """Read the lines below a header."""
+def csv_rows(
+    lines: Iterator[tuple[int, str]], header: Header, source: Source, fence: str = ""
+) -> Iterator[Row]:
+    """Read the lines below a header, as far as the Markdown `fence` if there is one."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     try:
         names = _unique(_decoded(header.names, source))
     except RowError as error:
         raise InputError(f"in its header, {error}.") from None
-    feed = _Feed(lines)
+    feed = _Feed(lines, fence)
     reader = csv.reader(
         feed, delimiter=header.separator, skipinitialspace=header.padded, strict=True
     )
@@ -110,8 +115,9 @@ def _unique(names: list[str]) -> list[str]:
 class _Feed:
     """Feeds the parser, remembering a record's lines so that a stray quote costs only one."""
 
-    def __init__(self, lines: Iterator[tuple[int, str]]) -> None:
+    def __init__(self, lines: Iterator[tuple[int, str]], fence: str) -> None:
         self._lines = lines
+        self._fence = fence
         self._again: deque[tuple[int, str]] = deque()
         self._reread_until = 0
         self.start_record()
@@ -125,7 +131,11 @@ class _Feed:
 
     def __next__(self) -> str:
         self.record.append(self._again.popleft() if self._again else next(self._lines))
-        line = self.record[-1][1]
+        number, line = self.record[-1]
+        if self._fence and len(self.record) == 1 and line.strip() == self._fence:
+            if any(text.strip() for _, text in itertools.chain(self._again, self._lines)):
+                logger.warning("The code block ends on line %d. Skipping what is below it.", number)
+            raise StopIteration
         self._size += len(line)
         if self._size > MAX_ROW_CHARACTERS:
             raise csv.Error

@@ -16,6 +16,7 @@ logger = logging.getLogger("jevfilter")
 MAX_LINES_ABOVE_HEADER = 100
 
 _OBJECT_ON_A_LINE = re.compile(r'\s*\{\s*["}]')
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*\w*\s*\Z")
 _DOCUMENT = re.compile(r"\s*(\{\s*\Z|\[\s*(\{|\]|\Z))")
 
 
@@ -65,7 +66,7 @@ def _rows(
             if not is_blank:
                 logger.warning("The header is on line %d. Skipping what is above it.", above)
             lines = itertools.islice(numbered_lines(everything), above, None)
-            return csv_rows(lines, header, source)
+            return csv_rows(lines, header, source, _open_fence(head))
         is_blank &= not piece.strip()
     if any("\0" in piece for piece in head):
         raise InputError("it is not a text file. Save it as CSV or JSON Lines.")
@@ -78,3 +79,9 @@ def _rows(
         f"it is not JSON, and none of its first {MAX_LINES_ABOVE_HEADER} lines is a CSV header "
         f"with {wanted}. Add a header, or name the column with {flag}."
     )
+
+
+def _open_fence(lines: Sequence[str]) -> str:
+    """The mark of a Markdown code block that these lines open and do not close."""
+    marks = [match[1] for match in map(_FENCE.match, lines) if match]
+    return marks[-1] if len(marks) % 2 else ""
