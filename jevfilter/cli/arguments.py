@@ -16,13 +16,12 @@ from jevfilter.cli.commands import (
     workers,
 )
 from jevfilter.cli.commands.jobs import AskJob, FilterJob, Job, ModerateJob
+from jevfilter.cli.commands.saved_answers import SavingFilter, SavingModerator
 from jevfilter.core.arguments import checked_timeout
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Choice, Question, Score, YesNo
 from jevfilter.core.version import __version__
 from jevfilter.judges.resolve import resolve_judge
-from jevfilter.pipeline.filter import RelevanceFilter
-from jevfilter.pipeline.moderator import Moderator
 
 _EXIT_STATUS = (
     "Exit status: 0 when every row was judged, 2 for bad usage or an unreadable file, "
@@ -130,13 +129,16 @@ def _add_common(parser: argparse.ArgumentParser, text_column: str) -> None:
     add = parser.add_argument
     flags.add_judge(parser)
     flags.add_file(parser, text_column)
-    add("--format", choices=["table", "jsonl", "csv"], help="default: table, or jsonl when piped")
+    default = "default: table, or jsonl when piped; with --output, csv for a .csv and else jsonl"
+    add("--format", choices=["table", "jsonl", "csv"], help=default)
+    add("--output", metavar="FILE", help="write there, and the run's progress to FILE.resume")
+    add("--resume", action="store_true", help="continue --output where it stopped, or start it")
     add("--timeout", type=float, metavar="SECONDS", help="for each row")
 
 
 def _filter_job(args: argparse.Namespace) -> Job:
     shown = flags.listed(args.metadata)
-    relevance = RelevanceFilter(
+    relevance = SavingFilter(
         args.judge,
         policy=args.policy,
         threshold=args.threshold,
@@ -154,7 +156,7 @@ def _filter_job(args: argparse.Namespace) -> Job:
 
 
 def _moderate_job(args: argparse.Namespace) -> Job:
-    moderator = Moderator(args.judge, policy=args.policy, timeout=args.timeout)
+    moderator = SavingModerator(args.judge, policy=args.policy, timeout=args.timeout)
     return ModerateJob(moderator, args.text_column)
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from jevfilter.cli.commands.saved_answers import saving
 from jevfilter.cli.io.rows import InputError, Row, RowError, as_text, column_key
 from jevfilter.cli.io.writing import Result
 from jevfilter.core.answers import Answer, NotJudged, Outcome
@@ -12,6 +13,7 @@ from jevfilter.judges.base import Judge
 from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.pipeline.passages import Passage
+from jevfilter.pipeline.score import judges_for
 from jevfilter.policy import Table
 from jevfilter.text.strings import fill, placeholders
 
@@ -28,6 +30,12 @@ class Job(ABC):
 
     columns: list[str]
     """The columns that every row needs."""
+
+    settings: dict[str, object]
+    """What shapes the results, but for the judges, under the names that a user knows."""
+
+    judges: dict[str, Judge]
+    """All that it asks, under the names that a user knows."""
 
     heading_column: str | None = None
 
@@ -83,6 +91,11 @@ class FilterJob(Job):
         self.judge = relevance.judge
         self.text_column = text_column
         self.columns = ["query", text_column, *shown]
+        self.judges = _named_judges(self._policy, self.judge)
+        self.settings = {
+            "policy (or a flag that adjusts it)": relevance.policy.label,
+            "--metadata flag": shown,
+        }
 
     def batches(self, rows: Iterable[Row | None]) -> Iterator[list[Row]]:
         if not (self._policy.has_limits or self._needs_whole_sets):
@@ -143,6 +156,8 @@ class ModerateJob(Job):
         self.judge = moderator.judge
         self.text_column = text_column
         self.columns = [text_column, "sources"] if moderator.needs_sources else [text_column]
+        self.judges = _named_judges(moderator.policy.for_moderation(), self.judge)
+        self.settings = {"policy": moderator.policy.label}
 
     def read(self, row: Row) -> dict[str, Any]:
         return {
@@ -176,6 +191,8 @@ class AskJob(Job):
         self.judge = judge
         self.text_column = text_column
         self.columns = list(dict.fromkeys([text_column, *self._filled]))
+        self.judges = {"judge": judge}
+        self.settings = {"question": [type(question).__name__, question.text, question.labels]}
 
     def read(self, row: Row) -> Request:
         text = row.text(self.text_column)
@@ -186,7 +203,7 @@ class AskJob(Job):
         return Request(text=text, questions={"q": question}, lane="bulk", timeout=self._timeout)
 
     async def report(self, inputs: list[Any]) -> list[Report]:
-        responses = [await self.judge.aask(request) for request in inputs]
+        responses = [await saving(self.judge).aask(request) for request in inputs]
         return [self._report(r.answers["q"], r.fingerprint) for r in responses]
 
     async def unjudged(self, outcome: NotJudged) -> Report:
@@ -215,6 +232,15 @@ class AskJob(Job):
         else:
             report |= {"cause": outcome.cause, "error": outcome.message}
         return report | {"fingerprint": fingerprint}
+
+
+def _named_judges(table: Table, default: Judge) -> dict[str, Judge]:
+    judges = judges_for(table, default)
+    return {
+        "judge" if rule.judge is None else f"judge of the rule {name!r}": judges[rule.judge]
+        for name, rule in table.rules.items()
+        if not rule.detects
+    }
 
 
 def _flat_verdict(report: Report, table: Table) -> Report:

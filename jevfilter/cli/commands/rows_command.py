@@ -2,11 +2,15 @@
 
 import argparse
 import io
+import itertools
+import logging
 import sys
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from jevfilter.cli.commands.jobs import Job
+from jevfilter.cli.commands.resuming import write_rest
 from jevfilter.cli.commands.status_codes import (
     BAD_USAGE,
     INTERRUPTED,
@@ -16,13 +20,21 @@ from jevfilter.cli.commands.status_codes import (
 )
 from jevfilter.cli.commands.streaming import results
 from jevfilter.cli.io.detect import read_rows
+from jevfilter.cli.io.output_file import check_usable, open_output
 from jevfilter.cli.io.progress import Progress, notices
-from jevfilter.cli.io.writing import CsvWriter, JsonLinesWriter, Writer, discard_output
-from jevfilter.core.errors import JevFilterError
+from jevfilter.cli.io.rows import Row
+from jevfilter.cli.io.writing import Csv, Format, JsonLines, StreamWriter, Writer, discard_output
+from jevfilter.core.errors import ConfigError, JevFilterError
+
+logger = logging.getLogger("jevfilter")
+
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_MAX_ROWS_FOR_COLUMNS = 100
 
 
 def run(args: argparse.Namespace) -> int:
-    with notices(redraw=sys.stderr.isatty() and not sys.stdout.isatty()) as progress:
+    prints_rows = sys.stdout.isatty() and not _output_path(args)
+    with notices(redraw=sys.stderr.isatty() and not prints_rows) as progress:
         return _run(args, progress)
 
 
@@ -46,9 +58,27 @@ def _run(args: argparse.Namespace, progress: Progress) -> int:
 
 
 def _stream(args: argparse.Namespace, progress: Progress) -> None:
+    path = _output_path(args)
+    if path:
+        check_usable(path, args.file, args.resume)
+    elif args.resume:
+        raise ConfigError("--resume needs --output FILE.")
+    name = _format_name(args.format, path)
     job: Job = args.job(args)
-    writer = _writer(args.format or ("table" if sys.stdout.isatty() else "jsonl"), job)
     rows = read_rows(args.file, job.columns, args.encoding)
+    form: Format = JsonLines()
+    if path or name == "csv":  # Also, an input that cannot be read then leaves no file behind.
+        columns, rows = _first_columns(rows)
+        if name == "csv":
+            form = Csv(columns or job.columns, job.flatten)
+    if path:
+        settings = {"command": args.command, "format": name, "text column": job.text_column}
+        with open_output(path, form, args.resume) as output:
+            write_rest(
+                job, rows, output, settings | job.settings | {"CSV header": form.header}, progress
+            )
+        return
+    writer = _table(job) if name == "table" else _standard_output(form)
     with closing(results(job, rows, is_live=not Path(args.file).is_file())) as stream:
         for result in stream:
             writer.write(result)
@@ -56,17 +86,41 @@ def _stream(args: argparse.Namespace, progress: Progress) -> None:
     writer.close()
 
 
-def _writer(output_format: str, job: Job) -> Writer:
-    out = sys.stdout
-    if output_format == "table":
-        from jevfilter.cli.io.table import TableWriter  # rich is slow to import
+def _output_path(args: argparse.Namespace) -> Path | None:
+    return None if args.output in {None, "-"} else Path(args.output)
 
-        if isinstance(out, io.TextIOWrapper):
-            out.reconfigure(errors="replace")
-        return TableWriter(out, job.text_column, job.heading_column)
-    if isinstance(out, io.TextIOWrapper):
+
+def _format_name(given: str | None, path: Path | None) -> str:
+    if path is None:
+        return given or ("table" if sys.stdout.isatty() else "jsonl")
+    if given == "table":
+        raise ConfigError("--output takes --format jsonl or csv.")
+    if name := given or _SUFFIXES.get(path.suffix.lower()):
+        return name
+    logger.info("Writing JSON Lines to %s. For CSV, add --format csv.", path)
+    return "jsonl"
+
+
+def _first_columns(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
+    """The columns of the first good row, and all the rows."""
+    seen = []
+    for row in itertools.islice(rows, _MAX_ROWS_FOR_COLUMNS):
+        seen.append(row)
+        if not row.problem:
+            return list(row.fields), itertools.chain(seen, rows)
+    return [], itertools.chain(seen, rows)
+
+
+def _table(job: Job) -> Writer:
+    from jevfilter.cli.io.table import TableWriter  # rich is slow to import
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    return TableWriter(sys.stdout, job.text_column, job.heading_column)
+
+
+def _standard_output(form: Format) -> Writer:
+    if isinstance(sys.stdout, io.TextIOWrapper):
         # Whatever the locale. Only a lone surrogate needs the escape, which is also JSON's.
-        out.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-    if output_format == "csv":
-        return CsvWriter(out, job.flatten, job.columns)
-    return JsonLinesWriter(out)
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    return StreamWriter(sys.stdout, form)

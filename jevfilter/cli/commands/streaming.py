@@ -3,13 +3,17 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
+from typing import TypeVar
 
 from jevfilter._util import sync
 from jevfilter.cli.commands.jobs import Job
 from jevfilter.cli.io.rows import Row
 from jevfilter.cli.io.writing import Result
+
+T = TypeVar("T")
 
 # Reading ahead of the judge's capacity keeps it busy while a slow row holds up the output.
 _READ_AHEAD = 4
@@ -18,19 +22,31 @@ _PAUSE_SECONDS = 1.0
 
 def results(job: Job, rows: Iterable[Row], is_live: bool = False) -> Generator[Result, None, None]:
     """Yield each row's result once those before it are out, without waiting for more input."""
-    capacity = job.judge.describe().capacity
+    batches = job.batches(_with_pauses(rows) if is_live and job.heeds_pauses else rows)
+    with closing(batch_results(job.run, batches, job.judge.describe().capacity)) as stream:
+        for batch in stream:
+            yield from batch
+
+
+def batch_results(
+    work: Callable[[T], Awaitable[list[Result]]], batches: Iterable[T], capacity: int
+) -> Generator[list[Result], None, None]:
+    """Work on `capacity` batches at once, and yield their results in order."""
     semaphore = asyncio.Semaphore(capacity)
-    pending: queue.Queue[Future[list[Result]] | Exception | None]
+    pending: queue.Queue[Future[list[Result] | Exception] | Exception | None]
     pending = queue.Queue(capacity * _READ_AHEAD)
     stopped = threading.Event()
 
-    async def run(batch: list[Row]) -> list[Result]:
+    async def run(batch: T) -> list[Result] | Exception:
         async with semaphore:
-            return [] if stopped.is_set() else await job.run(batch)
+            try:
+                return [] if stopped.is_set() else await work(batch)
+            except Exception as error:
+                return error  # If raised after we have stopped, asyncio would log its traceback.
 
     def read() -> None:
         try:
-            for batch in job.batches(_with_pauses(rows) if is_live and job.heeds_pauses else rows):
+            for batch in batches:
                 pending.put(sync.submit(run(batch)))
                 if stopped.is_set():
                     return
@@ -43,9 +59,10 @@ def results(job: Job, rows: Iterable[Row], is_live: bool = False) -> Generator[R
     item = None
     try:
         while (item := pending.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield from item.result()
+            done = item if isinstance(item, Exception) else item.result()
+            if isinstance(done, Exception):
+                raise done
+            yield done
     finally:
         stopped.set()
         for left in [item, *(pending.get() for _ in range(pending.qsize()))]:

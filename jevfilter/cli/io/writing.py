@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TextIO
@@ -18,7 +18,6 @@ from jevfilter.core.errors import ConfigError
 FIELD = "jevfilter"
 
 _OTHER_FIELDS = "jevfilter_other_fields"
-_MAX_HELD = 100
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 # Valid inside a JSON string, but taken for line ends by many readers.
@@ -38,11 +37,30 @@ class Writer(Protocol):
     def close(self) -> None: ...
 
 
-class JsonLinesWriter:
-    def __init__(self, out: TextIO) -> None:
+class Format(Protocol):
+    header: str
+
+    def line(self, result: Result) -> str: ...
+
+
+class StreamWriter:
+    def __init__(self, out: TextIO, form: Format) -> None:
         self._out = out
+        self._format = form
+        self._header = form.header
 
     def write(self, result: Result) -> None:
+        print(self._header + self._format.line(result), end="", file=self._out, flush=True)
+        self._header = ""
+
+    def close(self) -> None:
+        print(self._header, end="", file=self._out, flush=True)
+
+
+class JsonLines:
+    header = ""
+
+    def line(self, result: Result) -> str:
         row = result.row
         if row.fields and row.source and FIELD not in row.fields:
             # Added to the row's own text, so that every number stays exactly as it was written.
@@ -50,52 +68,35 @@ class JsonLinesWriter:
             line = f'{own}, "{FIELD}": {as_text(result.report)}}}'
         else:
             line = json.dumps(row.fields | {FIELD: result.report}, ensure_ascii=False)
-        print(line.translate(_LINE_BREAKS), file=self._out, flush=True)
-
-    def close(self) -> None:
-        pass
+        return line.translate(_LINE_BREAKS) + "\n"
 
 
-class CsvWriter:
-    """Takes its columns from the first good row. Fields that come later go in a last column."""
+class Csv:
+    """Fields that are not among `columns` go together in a last column."""
 
     def __init__(
-        self, out: TextIO, flatten: Callable[[dict[str, Any]], dict[str, Any]], needs: Sequence[str]
+        self, columns: Iterable[str], flatten: Callable[[dict[str, Any]], dict[str, Any]]
     ) -> None:
-        self._out = out
-        self._writer = csv.writer(out)
         self._flatten = flatten
-        self._columns = list(needs)
-        self._held: list[Result] | None = []
+        added = self._added({})
+        self._columns = [name for name in columns if name not in added]
+        self.header = _csv_record([*self._columns, *added])
 
-    def write(self, result: Result) -> None:
-        if self._held is None:
-            self._write(result)
-            return
-        self._held.append(result)
-        if not result.row.problem:
-            own = self._added({})
-            self._columns = [name for name in result.row.fields if name not in own]
-        if not result.row.problem or len(self._held) == _MAX_HELD:
-            self.close()
-
-    def close(self) -> None:
-        held, self._held = self._held, None
-        if held is not None:
-            self._writer.writerow(map(escaped, [*self._columns, *self._added({})]))
-            for result in held:
-                self._write(result)
+    def line(self, result: Result) -> str:
+        fields, added = dict(result.row.fields), self._added(result.report)
+        own = [fields.pop(name, None) for name in self._columns]
+        added[_OTHER_FIELDS] = {k: v for k, v in fields.items() if k not in added} or None
+        return _csv_record([*own, *added.values()])
 
     def _added(self, report: dict[str, Any]) -> dict[str, Any]:
         flat = self._flatten(report) | {"error": report.get("error"), "raw": report.get("raw")}
         return {f"{FIELD}_{key}": value for key, value in flat.items()} | {_OTHER_FIELDS: None}
 
-    def _write(self, result: Result) -> None:
-        fields, added = dict(result.row.fields), self._added(result.report)
-        own = [fields.pop(name, None) for name in self._columns]
-        added[_OTHER_FIELDS] = {k: v for k, v in fields.items() if k not in added} or None
-        self._writer.writerow(map(escaped, [*own, *added.values()]))
-        self._out.flush()
+
+def _csv_record(cells: Iterable[Any]) -> str:
+    text = io.StringIO(newline="")
+    csv.writer(text).writerow(map(escaped, cells))
+    return text.getvalue()
 
 
 def json_line(value: object) -> str:
