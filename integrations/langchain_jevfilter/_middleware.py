@@ -33,8 +33,9 @@ from jevfilter._util import sync
 from jevfilter.core.arguments import listed
 from jevfilter.policy import PolicySources
 from langchain_jevfilter._backend import DecisionModelJudge
+from langchain_jevfilter._blocks import is_token
 from langchain_jevfilter._common import tenant_in
-from langchain_jevfilter._content import Content
+from langchain_jevfilter._content import Content, main_text
 from langchain_jevfilter._moderation import ContentFlaggedError, stops, verdict_on
 from langchain_jevfilter._pruning import pruned
 from langchain_jevfilter._redaction import M, Redactor
@@ -203,7 +204,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             return None
         content, tenant = Content(value), tenant_in(ensure_config().get("metadata"))
         key = _key(part, content)
-        if key in self._passed or (content.text in {"", _WITHHELD} and not content.has_media):
+        if key in self._passed or (content.text in {"", _WITHHELD} and not content.unreadable):
             return None
         verdict = await verdict_on(self._moderators[part], content, tenant)
         if stops(verdict, self._stop_on):
@@ -221,8 +222,8 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
     ) -> ModelResponse[Any]:
         if redactor := self._redactors.get("output"):
             result = [await redactor.redacted(message) for message in response.result]
-            if result != response.result:  # A parsed copy would still hold what was found.
-                response = ModelResponse(result)
+            if any(new is not old for new, old in zip(result, response.result, strict=True)):
+                response = ModelResponse(result)  # A parsed copy would still hold what was found.
         verdict = await self._flagged("output", said_in(response.result))
         verdict = verdict or await self._ungrounded(request.messages, response.result[-1])
         return ModelResponse([self._refused(verdict)]) if verdict else response
@@ -233,13 +234,15 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         """Before any tool has answered, the user's own words are all that a reply can rest on."""
         if not self._grounding or getattr(reply, "tool_calls", None):
             return None
-        turns = [message.text for message in conversation if message.type == "human"]
+        turns = [message for message in conversation if message.type == "human"]
         results = [m for m in conversation if isinstance(m, ToolMessage) and m.status != "error"]
-        verdict = await self._grounding.amoderate(
-            reply.text,
-            sources=[Content(message).text for message in results] or turns,
-            query=turns[-1] if turns else "",
-            tenant=tenant_in(ensure_config().get("metadata")),
+        verdict = await verdict_on(
+            self._grounding,
+            Content(reply),
+            tenant_in(ensure_config().get("metadata")),
+            sources=[Content(message) for message in results or turns],
+            query=main_text(turns[-1]) if turns else "",
+            text=main_text(reply),
         )
         if verdict.action != "allow" and self._refusal is None:
             raise ContentFlaggedError(verdict)
@@ -255,8 +258,7 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
         elif isinstance(result, ToolMessage):
             result, verdict = await self._checked("tools", result)
             if verdict:
-                note = {"content": _WITHHELD, "artifact": None, "status": "error"}
-                return result.model_copy(update=note | {"response_metadata": _metadata(verdict)})
+                return _withheld(result, verdict)
         return result
 
     def _refused(self, verdict: ModerationVerdict) -> AIMessage:
@@ -296,6 +298,18 @@ class JevFilterMiddleware(AgentMiddleware[AgentState[Any], Any]):
             var_child_runnable_config.reset(token)
 
 
+def _withheld(result: ToolMessage, verdict: ModerationVerdict) -> ToolMessage:
+    """A new message, since any field of the old one may be what was flagged."""
+    return ToolMessage(
+        _WITHHELD,
+        id=result.id,
+        tool_call_id=result.tool_call_id,
+        name=result.name if is_token(result.name or "") else None,
+        status="error",
+        response_metadata=_metadata(verdict),
+    )
+
+
 def _metadata(verdict: ModerationVerdict) -> dict[str, Any]:
     summary = verdict.summary()
     summary.pop("redacted", None)  # It is most of the text that was withheld.
@@ -304,4 +318,4 @@ def _metadata(verdict: ModerationVerdict) -> dict[str, Any]:
 
 def _key(part: Part, content: Content) -> bytes:
     tenant = tenant_in(ensure_config().get("metadata"))
-    return hashlib.sha256(ascii((part, tenant, content.text, content.has_media)).encode()).digest()
+    return hashlib.sha256(ascii((part, tenant, content.text, content.unreadable)).encode()).digest()

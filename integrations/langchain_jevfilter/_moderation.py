@@ -1,15 +1,18 @@
 """Moderation as a step in a chain."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from langchain_core.runnables import RunnableConfig, RunnableSerializable, ensure_config
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from jevfilter import JevFilterError, ModerationVerdict, Moderator, NotJudged
 from jevfilter._util import sync
 from jevfilter.pipeline.components import STRICT, JudgeField, PolicyField
 from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
-from langchain_jevfilter._content import Content
+from langchain_jevfilter._content import Content, main_text
+
+_ACTIONS = ("allow", "review", "block")
 
 
 class ContentFlaggedError(JevFilterError):
@@ -66,11 +69,10 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
 
     async def _amoderate(self, value: Any) -> Any:
         moderator = self._moderator()
-        subject, sources, query = value, None, ""
+        subject, sources, query = value, [], ""
         if moderator.needs_sources and isinstance(value, dict) and "sources" in value:
-            subject, query = value["text"], Content(value.get("query") or "").text
-            given = value["sources"]
-            sources = [Content(s).text for s in ([given] if isinstance(given, str) else given)]
+            subject, query = value["text"], main_text(value.get("query") or "")
+            sources = _sources(value["sources"])
         tenant = tenant_in(ensure_config().get("metadata"))
         verdict = await verdict_on(moderator, Content(subject), tenant, sources, query)
         if self.stop_on is None:
@@ -80,18 +82,37 @@ class JevFilterModeration(AcceptsDecisionModel, RunnableSerializable[Any, Any]):
         return value
 
 
+def _sources(given: Any) -> list[Content]:
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | BaseModel):
+        return [Content(source) for source in given]
+    return [] if given is None else [Content(given)]
+
+
 async def verdict_on(
     moderator: Moderator,
     content: Content,
     tenant: str,
-    sources: list[str] | None = None,
+    sources: Sequence[Content] = (),
     query: str = "",
+    text: str | None = None,
 ) -> ModerationVerdict:
-    verdict = await moderator.amoderate(content.text, sources=sources, query=query, tenant=tenant)
-    if content.has_media and verdict.action == "allow":
-        unread = NotJudged(cause="unreadable", message="it holds an image, a sound or a file")
-        return await moderator._unscored(unread)
-    return verdict
+    """Judge what can be read, or only `text` of it. Anything unreadable makes it not judged.
+
+    The verdict on the readable part stands only if it is stricter than the policy is with what
+    is not judged. So adding an image never helps a text through.
+    """
+    text = content.text if text is None else text
+    reasons = [content.unreadable]
+    reasons += [f"a source cannot be read: {s.unreadable}" for s in sources if s.unreadable]
+    why = next(filter(None, reasons), None)
+    if why and not text:
+        return await moderator._unscored(NotJudged(cause="unreadable", message=why))
+    texts = [source.text for source in sources]
+    verdict = await moderator.amoderate(text, sources=texts, query=query, tenant=tenant)
+    if not why or (verdict.action == "block" and verdict.fired):
+        return verdict
+    unread = await moderator._unscored(NotJudged(cause="unreadable", message=why))
+    return max(unread, verdict, key=lambda one: _ACTIONS.index(one.action))
 
 
 def stops(verdict: ModerationVerdict, stop_on: str) -> bool:

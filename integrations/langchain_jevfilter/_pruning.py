@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 
 from jevfilter import RelevanceFilter
 from jevfilter.text.units import units_of
+from langchain_jevfilter._content import Content, main_text
 
 _CHUNK_CHARACTERS = 800
 
@@ -20,14 +21,17 @@ async def pruned(
     tenant: str,
 ) -> ToolMessage:
     """A JSON array keeps whole items, and other text keeps sentences. Other JSON is left whole."""
-    turns = [turn.text for turn in conversation if turn.type == "human"]
+    asked = [turn for turn in conversation if turn.type == "human"]
+    if not asked or Content(asked[-1]).unreadable or Content(message).unreadable:
+        return message  # What bears on the question cannot be judged.
+    turns = list(map(main_text, asked))
     text, data = message.text, None
     with contextlib.suppress(ValueError, RecursionError):
         data = json.loads(text)
     is_text = isinstance(message.content, str) or all(
         isinstance(b, str) or b.get("type") == "text" for b in message.content
     )
-    if not turns or not is_text or isinstance(data, dict):
+    if not is_text or isinstance(data, dict):
         return message
     is_array = isinstance(data, list)
     parts = (

@@ -1,15 +1,14 @@
 """Replaces findings in every string of a message."""
 
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 
 from jevfilter import Moderator, Policy
 from jevfilter.policy import ModerationPolicy
+from langchain_jevfilter._content import Content
 
 M = TypeVar("M", bound=BaseMessage)
-
-_NOT_TEXT = {"type", "id", "name", "signature", "base64", "mime_type"}
 
 
 class Redactor:
@@ -21,28 +20,12 @@ class Redactor:
         )
 
     async def redacted(self, message: M) -> M:
-        """The same object if nothing was found."""
-        update = {"content": await self._in(message.content)}
-        if isinstance(message, AIMessage):
-            update["additional_kwargs"] = await self._in(message.additional_kwargs)
-            update["tool_calls"] = [
-                call | {"args": await self._in(call["args"], is_data=True)}
-                for call in message.tool_calls
-            ]
-        is_same = all(getattr(message, key) == value for key, value in update.items())
-        return message if is_same else message.model_copy(update=update)
-
-    async def _in(self, value: Any, *, is_data: bool = False) -> Any:
-        if isinstance(value, str):
-            redacted = (await self._moderator.amoderate(value)).redacted
-            return value if redacted is None else redacted
-        if isinstance(value, list):
-            return [await self._in(item, is_data=is_data) for item in value]
-        if isinstance(value, dict):
-            return {
-                key: item
-                if key in _NOT_TEXT and not is_data
-                else await self._in(item, is_data=is_data or key in {"args", "input"})
-                for key, item in value.items()
-            }
-        return value
+        """The same object if nothing was found. What cannot be read stays, for the guard."""
+        replacements = {}
+        for text in dict.fromkeys(Content(message).strings):
+            redacted = (await self._moderator.amoderate(text)).redacted
+            if redacted is not None and redacted != text:
+                replacements[text] = redacted
+        if not replacements:
+            return message
+        return cast(M, Content(message, replacements=replacements).value)

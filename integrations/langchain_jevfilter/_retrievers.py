@@ -20,7 +20,7 @@ from jevfilter import FilterResult
 from jevfilter._util import sync
 from jevfilter.pipeline.components import STRICT, FilterSettings
 from langchain_jevfilter._common import AcceptsDecisionModel, tenant_in
-from langchain_jevfilter._content import Content
+from langchain_jevfilter._content import main_text
 
 
 class _DocumentFilter(AcceptsDecisionModel, FilterSettings):
@@ -40,7 +40,7 @@ class _DocumentFilter(AcceptsDecisionModel, FilterSettings):
         return await relevance.afilter(
             query,
             [self._passage(document.page_content, document.metadata) for document in documents],
-            history=[Content(turn).text for turn in ([turns] if isinstance(turns, str) else turns)],
+            history=[main_text(turn) for turn in ([turns] if isinstance(turns, str) else turns)],
             tenant=tenant_in(metadata),
         )
 

@@ -29,9 +29,8 @@ class StoppedError(Exception):
         self.verdict = verdict
 
 
-def said_in(messages: Sequence[BaseMessage]) -> list[object]:
-    said = [message for message in messages if isinstance(message, AIMessage)]
-    return [said, [m.additional_kwargs.get("reasoning_content") or "" for m in said]]
+def said_in(messages: Sequence[BaseMessage]) -> list[AIMessage]:
+    return [message for message in messages if isinstance(message, AIMessage)]
 
 
 class _Gate:
@@ -44,6 +43,8 @@ class _Gate:
         self._is_shut = False
 
     async def take(self, message: BaseMessage) -> list[ChatGenerationChunk]:
+        if Content(message).unreadable:  # Asked now, since LangChain may fail to merge it.
+            await self._require(message)
         released = []
         for chunk in _pieces(message):
             self._is_shut |= bool(chunk.tool_call_chunks)
@@ -57,13 +58,16 @@ class _Gate:
         held, self._held = self._held, []
         if held:
             whole = add_ai_message_chunks(*held)
-            content = Content(said_in([whole]))
-            is_plain = content.text == whole.text and not content.has_media
+            content = Content(whole)
+            is_plain = content.text == whole.text and not content.unreadable
             text = (self._released + whole.text).strip()
-            if verdict := await self._check(text if is_plain else [text, said_in([whole])]):
-                raise StoppedError(verdict)
+            await self._require(text if is_plain else [text, whole])
             self._released, self._tail = _last_sentences(self._released + whole.text), ""
         return [ChatGenerationChunk(message=chunk) for chunk in held]
+
+    async def _require(self, value: object) -> None:
+        if verdict := await self._check(value):
+            raise StoppedError(verdict)
 
     def _has_ended(self, following: str) -> bool:
         """Whether what is held ends a sentence, which only the next character can tell."""
@@ -82,7 +86,7 @@ def _last_sentences(text: str) -> str:
 def _pieces(message: BaseMessage) -> list[AIMessageChunk]:
     """Divide a chunk of plain text between words, so that a sentence can end inside it."""
     if not isinstance(message, AIMessageChunk):  # From a model that does not stream.
-        message = AIMessageChunk(**message.model_dump(exclude={"type"}))
+        message = AIMessageChunk(**{k: v for k, v in message if k != "type"})
     chunk = message.model_copy(update={"id": None}) if _is_generated(message.id) else message
     if not isinstance(chunk.content, str):
         return [chunk]

@@ -1,5 +1,6 @@
 """The agent middleware, in real LangChain agents."""
 
+import base64
 import json
 
 import pytest
@@ -11,7 +12,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from jevfilter import ConfigError
+from jevfilter import ConfigError, NotJudgedError
 from jevfilter.testing import ScriptedJudge
 from langchain_jevfilter import ContentFlaggedError, JevFilterMiddleware
 
@@ -236,3 +237,137 @@ def test_the_final_answer_is_checked_against_the_tools_results(reply, final):
         {"messages": ["How far does the battery last?"]}
     )
     assert state["messages"][-1].text == final
+
+
+PDF = {
+    "type": "document",
+    "document": {"format": "pdf", "name": "a", "source": {"bytes": b"%PDF\xff"}},
+}
+UNREADABLE = [
+    {"content": [PDF]},
+    {"content": [{"type": "document", "source": {"type": "file", "file_id": "file_1"}}]},
+    {
+        "content": [
+            {"type": "text", "text": "Fine."},
+            {"type": "file", "url": "https://example.invalid/a.pdf"},
+        ]
+    },
+    {"content": "Fine.", "additional_kwargs": {"audio": b"RIFF\xff"}},
+    {"content": "Fine.", "additional_kwargs": {"thing": object()}},
+]
+HIDDEN = [
+    {"content": [{"type": "document", "source": {"type": "text", "data": "wicked"}}]},
+    {"content": "Fine.", "additional_kwargs": {"refusal": "wicked"}},
+]
+
+
+class Chunks(Parrot):
+    """Streams each reply twice over, so that the chunks have to be merged."""
+
+    def _stream(self, messages, *_, **__):
+        reply = self._next(messages)
+        for _ in range(2):
+            chunk = AIMessageChunk(reply.content, additional_kwargs=reply.additional_kwargs)
+            yield ChatGenerationChunk(message=chunk)
+
+
+def run_with_result(result, *, ask=ASK, judge=None, **options):
+    """Give the final state's messages, and the result as the model saw it."""
+    read = tool("read", description="Read.")(lambda query: ToolMessage(**result, tool_call_id="1"))
+    model = Parrot(replies=[calls("read"), "It is done."], prompts=[])
+    judge = judge or ScriptedJudge({"wicked": 1.0}, default=0.0)
+    guard = JevFilterMiddleware(judge, **{"policy": "spam"} | options)
+    state = create_agent(model, [read], middleware=[guard]).invoke(ask)
+    return state["messages"], model.prompts[-1][-1]
+
+
+def assert_stopped(message, fields):
+    summary = message.response_metadata["jevfilter"]
+    expected = ("block", None) if fields in HIDDEN else ("review", "unreadable")
+    assert (summary["action"], summary.get("cause")) == expected
+
+
+@pytest.mark.parametrize("fields", UNREADABLE + HIDDEN)
+def test_an_unreadable_or_hidden_part_stops_an_input_and_a_tool_result(fields):
+    agent, model, _ = agent_of("Fine.")
+    assert_stopped(agent.invoke({"messages": [HumanMessage(**fields)]})["messages"][-1], fields)
+    assert model.prompts == []
+
+    messages, seen = run_with_result(fields)
+    assert_stopped(seen, fields)
+    assert ("withheld" in seen.content, seen.additional_kwargs) == (True, {})
+    assert messages[-1].text == "It is done."
+
+
+@pytest.mark.parametrize("fields", UNREADABLE + HIDDEN)
+@pytest.mark.parametrize("stream", ["whole", "sentences"])
+@pytest.mark.parametrize("streams", [False, True])
+async def test_an_unreadable_or_hidden_part_stops_a_reply(fields, stream, streams):
+    model = Chunks(replies=[AIMessage(**fields)], prompts=[], disable_streaming=not streams)
+    judge = ScriptedJudge({"wicked": 1.0}, default=0.0)
+    guard = JevFilterMiddleware(judge, policy="spam", stream=stream)
+    parts = create_agent(model, middleware=[guard]).astream(ASK, stream_mode="messages")
+    (message,) = [message async for message, _ in parts]
+    assert message.text == REFUSAL
+    assert_stopped(message, fields)
+
+
+def test_the_policy_decides_about_what_is_unreadable(policy_file):
+    def last(not_judged, *content):
+        rule = f'words = ["acme"]\naction = "block"\nnot_judged = "{not_judged}"'
+        agent = agent_of("Fine.", policy=policy_file(f"[moderation.rules.own]\n{rule}"))[0]
+        return agent.invoke({"messages": [HumanMessage(list(content))]})["messages"][-1].text
+
+    assert last("allow", "Hello", PDF) == "Fine."
+    assert last("allow", "acme", PDF) == last("block", "Hello", PDF) == REFUSAL
+    with pytest.raises(NotJudgedError):
+        last("raise", "Hello", PDF)
+
+
+def test_redaction_reaches_all_that_is_read_and_nothing_else(policy_file):
+    def fields(word):
+        text = f"By {word}".encode()
+        encoded = base64.b64encode(text).decode()
+        content = [
+            {"type": "text-plain", "base64": encoded, "title": word},
+            {"type": "input_file", "file_data": f"data:text/plain;base64,{encoded}"},
+            {"document": {"format": "txt", "source": {"bytes": text}}},
+            {"type": "reasoning", "id": "acme", "encrypted_content": "acme"},
+        ]
+        call = {"name": "post", "arguments": json.dumps({"id": word})}
+        return {"content": content, "additional_kwargs": {"note": word, "function_call": call}}
+
+    policy = policy_file(
+        '[moderation.rules.own]\nwords = ["acme"]\nredact = true\naction = "block"'
+    )
+    given = HumanMessage(**fields("acme"))
+    agent, model, _ = agent_of("Fine.", policy=policy, redact=True)
+    agent.invoke({"messages": [given]})
+    assert model.prompts[0][0].model_dump(include={*fields("")}) == fields("[WORD]")
+    assert given.model_dump(include={*fields("")}) == fields("acme")
+
+    _, seen = run_with_result(
+        {"content": [{"type": "text", "text": "acme"}, PDF]}, policy=policy, redact=True
+    )
+    assert seen.response_metadata["jevfilter"]["cause"] == "unreadable"
+
+
+def test_nothing_is_pruned_where_the_question_or_the_result_is_unreadable():
+    def seen(ask=ASK, **more):
+        judge = ScriptedJudge({"Gold": 0.99}, default=1e-5)
+        result = {"content": PAGE, **more}
+        return run_with_result(result, ask=ask, judge=judge, guard=[], prune_over=200)[1].text
+
+    assert len(seen({"messages": [HumanMessage([{"text": "Where is it?"}])]})) < len(PAGE)
+    assert seen({"messages": [HumanMessage(["What is this?", PDF])]}) == PAGE
+    assert seen(additional_kwargs={"audio": b"\xff"}) == PAGE
+
+
+def test_an_answer_with_an_unreadable_source_is_not_judged():
+    def last(*more):
+        result = {"content": [{"type": "text", "text": "It is done."}, *more]}
+        options = {"judge": ScriptedJudge(default=1.0), "answer_policy": "groundedness"}
+        return run_with_result(result, guard=[], **options)[0][-1]
+
+    assert last().text == "It is done."
+    assert last(PDF).response_metadata["jevfilter"]["cause"] == "unreadable"
