@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from llama_index.core.base.response.schema import Response
 from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 from llama_index.core.prompts.mixin import PromptDictType
 
@@ -18,6 +19,7 @@ from jevfilter import (
 )
 from jevfilter._util import sync
 from jevfilter.policy import PolicySources
+from llama_index_jevfilter._media import UNREADABLE, has_media
 
 _IRRELEVANT = {"below_threshold", "outranked", "screened"}
 
@@ -54,6 +56,25 @@ class _Evaluator(BaseEvaluator):
         return result
 
     evaluate = sync.blocking(aevaluate)  # type: ignore[arg-type]
+
+    async def aevaluate_response(
+        self, query: str | None = None, response: Response | None = None, **kwargs: Any
+    ) -> EvaluationResult:
+        """The base class passes on only the sources' text, which hides that some had media."""
+        if response is None or not any(has_media(n.node) for n in response.source_nodes):
+            return await super().aevaluate_response(query, response, **kwargs)
+        return EvaluationResult(
+            query=query,
+            response=response.response,
+            contexts=[node.get_content() for node in response.source_nodes],
+            invalid_result=True,
+            invalid_reason=str(NotJudgedError(UNREADABLE)),
+        )
+
+    def evaluate_response(
+        self, query: str | None = None, response: Response | None = None, **kwargs: Any
+    ) -> EvaluationResult:
+        return sync.run(self.aevaluate_response(query, response, **kwargs))
 
 
 class JevFilterRelevancyEvaluator(_Evaluator):

@@ -7,14 +7,15 @@ from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRankStartEvent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
 from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.base import BaseEvent
 from pydantic import Field
 
-from jevfilter import FilterResult
+from jevfilter import FilterResult, Passage
 from jevfilter._util import sync
 from jevfilter.pipeline.components import STRICT, FilterSettings
+from llama_index_jevfilter._media import MediaAwareFilter, MediaPassage, has_media
 
 _dispatcher = get_dispatcher(__name__)
 _KEY = "jevfilter"
@@ -77,7 +78,7 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
     ) -> FilterResult:
         if query is None:
             raise ValueError("JevFilterPostprocessor needs `query_str` or `query_bundle`")
-        relevance = self._relevance_filter()
+        relevance = MediaAwareFilter.like(self._relevance_filter())
         top_k = relevance.policy.for_filter().top_k
         _dispatcher.event(
             ReRankStartEvent(
@@ -87,10 +88,14 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
                 model_name=relevance.judge.name,
             )
         )
-        passages = [self._passage(n.node.get_content(MetadataMode.NONE), n.metadata) for n in nodes]
+        passages = [self._passage_of(scored.node) for scored in nodes]
         return await relevance.afilter(
             query.query_str, passages, history=history, tenant=self.tenant
         )
+
+    def _passage_of(self, node: BaseNode) -> Passage:
+        passage = self._passage(node.get_content(MetadataMode.NONE), node.metadata)
+        return MediaPassage(**dict(passage), node_id=node.node_id) if has_media(node) else passage
 
     def _kept(self, nodes: list[NodeWithScore], result: FilterResult) -> list[NodeWithScore]:
         self._record(result)
@@ -117,6 +122,6 @@ class JevFilterPostprocessor(FilterSettings, BaseNodePostprocessor):
         copy = node.model_copy(
             update={"metadata": node.metadata | {_KEY: self._summary(result, index)}, **hidden}
         )
-        if verdict.compressed is not None or verdict.redacted is not None:
+        if result.text_of(index) != result.passages[index].text:
             copy.set_content(result.text_of(index))
         return NodeWithScore(node=copy, score=verdict.confidence if is_rescored else scored.score)

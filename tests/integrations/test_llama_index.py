@@ -4,12 +4,20 @@ import threading
 
 import pytest
 from llama_index.core import MockEmbedding, VectorStoreIndex
+from llama_index.core.base.response.schema import Response
 from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugHandler
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.llms import ChatMessage, MockLLM
 from llama_index.core.memory import ChatMemoryBuffer
-from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
+from llama_index.core.schema import (
+    ImageNode,
+    MediaResource,
+    MetadataMode,
+    Node,
+    NodeWithScore,
+    TextNode,
+)
 
 from jevfilter.testing import ScriptedJudge
 from llama_index_jevfilter import (
@@ -151,3 +159,59 @@ def test_compression_for_one_call_and_the_callbacks_counts(judge):
     assert (nodes[0].text, postprocessor.compress) == ("Cats purr. Aim high.", None)
     payload = debug.get_events(CBEventType.RERANKING)[-1].payload
     assert [payload[name] for name in ("kept", "dropped", "not_judged")] == [2, 1, 1]
+
+
+MEDIA_NODES = [
+    ImageNode(image="AAAA"),
+    ImageNode(text="high", image_url="https://example.invalid/a.png"),
+    ImageNode(text="low", image_path="missing.png"),
+    Node(text_resource=MediaResource(text="high"), audio_resource=MediaResource(data=b"\xff")),
+    Node(video_resource=MediaResource(url="https://example.invalid/a.mp4")),
+    Node(text_resource=MediaResource(path="missing.txt")),
+]
+
+
+@pytest.mark.parametrize("node", MEDIA_NODES)
+def test_a_node_with_media_is_not_judged_and_a_screen_drops_it(judge, node):
+    nodes, records = [NodeWithScore(node=node), *scored("high", "low")], []
+    postprocessor = JevFilterPostprocessor(judge=judge, compress=True)
+    media, text = postprocessor.postprocess_nodes(nodes, query_str="q")
+    assert (media.score, media.metadata["jevfilter"]["cause"]) == (None, "unreadable")
+    assert media.get_content() == node.get_content()
+    assert getattr(media.node, "text_resource", None) == getattr(node, "text_resource", None)
+    assert text.score == 0.99
+
+    clean = ScriptedJudge(lambda _, name: 0.99 if name == "relevance" else 0.0)
+    screen = JevFilterPostprocessor(judge=clean, screen_injection=True, on_result=records.append)
+    assert len(screen.postprocess_nodes(nodes, query_str="q")) == 2
+    assert [(v.index, v.reason) for v in records[0].dropped] == [(0, "not_judged")]
+
+
+def test_nodes_with_media_count_towards_top_k_and_are_not_duplicates(judge):
+    nodes = [*(NodeWithScore(node=ImageNode(image=f"AAA{n}")) for n in "ABC"), *scored("high")]
+    postprocessor = JevFilterPostprocessor(judge=judge, top_k=3, dedupe=True)
+    kept = postprocessor.postprocess_nodes(nodes, query_str="q")
+    assert [node.node_id for node in kept] == [nodes[n].node_id for n in (0, 1, 3)]
+
+
+@pytest.mark.parametrize(("redact", "left"), [("false", []), ("true", ["By [WORD]"])])
+def test_a_caption_is_screened_where_the_policy_keeps_media(judge, policy_file, redact, left):
+    rule = f'words = ["acme"]\naction = "drop"\nnot_judged = "keep"\nredact = {redact}'
+    policy = policy_file(f'[filter]\ninclude = ["relevance"]\n[filter.rules.own]\n{rule}')
+    nodes = [NodeWithScore(node=ImageNode(text="By acme", image="AAAA"))]
+    kept = JevFilterPostprocessor(judge=judge, policy=policy).postprocess_nodes(
+        nodes, query_str="q"
+    )
+    assert [node.text for node in kept] == left
+
+
+@pytest.mark.parametrize("kind", [JevFilterRelevancyEvaluator, JevFilterFaithfulnessEvaluator])
+async def test_a_source_with_media_makes_an_evaluation_invalid(judge, kind):
+    evaluator, sources = kind(judge), scored("high")
+    assert evaluator.evaluate_response("q", Response("It is high.", sources)).passing is True
+    response = Response("It is high.", [*sources, NodeWithScore(node=MEDIA_NODES[0])])
+    for result in (
+        evaluator.evaluate_response("q", response),
+        await evaluator.aevaluate_response("q", response),
+    ):
+        assert (result.invalid_result, result.passing) == (True, None)
