@@ -1,10 +1,12 @@
 """Finds a model's files: in a folder, in the Hugging Face cache, or else by downloading them."""
 
+import contextlib
 import functools
 import hashlib
 import json
 import logging
-import os
+import re
+import uuid
 from pathlib import Path
 from typing import Any, Literal
 
@@ -46,7 +48,7 @@ class Checkpoint:
         else:
             self._folder = self._cached(revision) or self._fetch(revision)
         try:
-            self.config: dict[str, Any] = dict(json.loads(self.file("config.json").read_bytes()))
+            self.config: dict[str, Any] = dict(json.loads(self._sound("config.json").read_bytes()))
         except (OSError, ValueError, TypeError):
             raise ConfigError(f"the config.json of {name} cannot be read.") from None
 
@@ -103,6 +105,12 @@ class Checkpoint:
             )
         return self._folder
 
+    def verify(self) -> None:
+        """Check every downloaded file against its hash. That reads all the weights."""
+        for pattern in _FILES:
+            for path in self._folder.glob(pattern):
+                self._sound(path.name)
+
     @property
     def revision(self) -> str | None:
         """The commit of a hub model."""
@@ -122,19 +130,25 @@ class Checkpoint:
         path = self.file("tokenizer.json")
         if not path.is_file() and self.revision:
             self._fetch(self.revision, [path.name])
-        return path if path.is_file() else self._converted_tokenizer()
+        return self._sound(path.name) if path.is_file() else self._converted_tokenizer()
 
     def _converted_tokenizer(self) -> Path:
-        """Older models have only a vocabulary, which is converted once."""
-        path = cache_folder() / f"{hashlib.sha256(self.identity.encode()).hexdigest()[:16]}.json"
-        if not path.is_file():
-            if self.revision:
-                self._fetch(self.revision, ["tokenizer_config.json", *_VOCABULARIES])
-            if not any(self.file(name).is_file() for name in _VOCABULARIES):
-                raise ConfigError(f"{self.name} has no tokenizer.json.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._older_tokenizer().save(str(draft := path.with_suffix(f".{os.getpid()}")))
-            draft.replace(path)
+        """Older models have only a vocabulary, which is converted once and named by its hash."""
+        key = _digest(self.identity.encode())
+        for path in cache_folder().glob(f"{key}-*.json"):
+            with contextlib.suppress(OSError):
+                if path.stem == f"{key}-{_digest(path.read_bytes())}":
+                    return path
+            logger.warning("Converting %s again: it does not match its checksum.", path)
+        sources = ["tokenizer_config.json", *_VOCABULARIES]
+        if self.revision:
+            self._fetch(self.revision, sources)
+        if not any(self.file(name).is_file() for name in _VOCABULARIES):
+            raise ConfigError(f"{self.name} has no tokenizer.json.")
+        for name in sources:
+            self._sound(name)
+        content = self._older_tokenizer().to_str().encode()
+        _write(path := cache_folder() / f"{key}-{_digest(content)}.json", content)
         return path
 
     def _older_tokenizer(self) -> Any:
@@ -153,13 +167,31 @@ class Checkpoint:
 
     @property
     def weight_files(self) -> list[Path]:
-        index = self.file("model.safetensors.index.json")
+        index = self._sound("model.safetensors.index.json")
         if not index.is_file():
             return [self.file("model.safetensors")]
         return sorted({self.file(n) for n in json.loads(index.read_bytes())["weight_map"].values()})
 
     def _missing(self) -> str | None:
         return next((path.name for path in self.weight_files if not path.is_file()), None)
+
+    def _sound(self, name: str) -> Path:
+        """Give a file's path. If it is a damaged download, download it again first."""
+        path = self.file(name)
+        if not self.revision or not _is_damaged(path):
+            return path
+        from huggingface_hub import hf_hub_download
+
+        logger.warning("Downloading %s again: it does not match its hash.", path)
+        problem = f"{path} is damaged, and downloading it again"
+        advice = f"Check the network, HF_HUB_OFFLINE and the disk, or replace {path.resolve()}."
+        try:
+            hf_hub_download(self._repository, name, revision=self.revision, force_download=True)
+        except Exception as error:
+            raise ConfigError(f"{problem} failed ({type(error).__name__}). {advice}") from error
+        if _is_damaged(path):
+            raise ConfigError(f"{problem} did not help. {advice}")
+        return path
 
     def _cached(self, revision: str) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
@@ -186,3 +218,37 @@ class Checkpoint:
                 f"cannot download {self.name} ({type(error).__name__}). Check the name, the "
                 "network and HF_HUB_OFFLINE, and set HF_TOKEN if the model is gated."
             ) from error
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _write(path: Path, content: bytes) -> None:
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise ConfigError(
+            f"{path} cannot be written ({error.strerror}). Make room there, make it writable, or "
+            "set JEVFILTER_CACHE to another folder."
+        ) from error
+
+
+def _is_damaged(path: Path) -> bool:
+    """The hub's cache links each file to a blob, whose name is the hash of its content."""
+    if not (path.is_symlink() and path.is_file()):
+        return False
+    name = path.readlink().name
+    if re.fullmatch("[0-9a-f]{64}", name):  # A large file, kept in LFS.
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() != name
+    if re.fullmatch("[0-9a-f]{40}", name):  # Git's hash. A mirror may leave out Git's header.
+        content = path.read_bytes()
+        forms = (header + content for header in (b"blob %d\0" % len(content), b""))
+        return all(hashlib.sha1(form, usedforsecurity=False).hexdigest() != name for form in forms)
+    return False

@@ -1,14 +1,18 @@
 """Answers every built-in moderation rule from one pass of an encoder over each window."""
 
+import contextlib
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 
 from jevfilter.core.answers import Outcome, Span, answer_from
+from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import YesNo
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.head_inputs import Framer, HeadInput
@@ -24,6 +28,12 @@ from jevfilter.judges.local.readers import Numbers, Reader
 from jevfilter.judges.tokens import PlainTokenizer
 from jevfilter.text.windows import cut
 
+_SHA256 = {
+    "english-1.safetensors": ("8859c7b472c3e49a94185154130c0b41d6f948700514069ecaccb754b88286d8"),
+    "multilingual-1.safetensors": (
+        "25495c8d976f39acce872fb58114e8aab7d0da0a159d92312cfcb7a7853d6fac"
+    ),
+}
 _MOST_DOUBT = 1.0
 """Log-odds. Length costs a violation no more than this, so padding cannot hide a plain one."""
 _CLOSE_CALL = 3.0
@@ -81,11 +91,11 @@ class Reading:
 
 class HeadReader:
     def __init__(self, model: HeadModel, precision: str) -> None:
+        tensors = load(_verified(model.weights))
         checkpoint = Checkpoint(model.encoder)
         self._network = load_states(checkpoint, precision, adapter=model.weights)
         self._framer = Framer(PlainTokenizer(checkpoint.tokenizer_file()), model.statement)
         self._is_english = model is ENGLISH
-        tensors = load_file(model.weights)
         self._weight, self._bias = tensors["head.weight"], tensors["head.bias"]
 
     def passes(self, text: str, part: Span, context: str) -> list[Callable[[], Reading]]:
@@ -115,6 +125,14 @@ class HeadReader:
         within = -np.logaddexp(0, -np.exp(logits[:, 0] - totals[0]) @ logits[:, len(FAMILIES) :])
         categories = dict(zip(CATEGORIES, (within - within.max()).tolist(), strict=True))
         return Reading(odds, spans, categories, text)
+
+
+def _verified(path: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content).hexdigest() == _SHA256[path.name]:
+            return content
+    raise ConfigError(f"{path} is damaged or missing. Install jevfilter-rag again.")
 
 
 def outcome_of(question: YesNo, readings: list[Reading]) -> Outcome:

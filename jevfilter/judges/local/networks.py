@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import shutil
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from filelock import FileLock
 from numpy.typing import NDArray
 
-from jevfilter._util.folders import cache_folder
 from jevfilter.core.errors import ConfigError, MissingExtraError
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.local.graphs import GRAPH_VERSION, Outputs, family_of
+from jevfilter.judges.local.converted import converted
+from jevfilter.judges.local.graphs import GRAPH_VERSION, WEIGHTS_FILE, Outputs, family_of
 
 logger = logging.getLogger("jevfilter")
 
@@ -33,6 +31,7 @@ def load_network(checkpoint: Checkpoint, precision: str) -> Network:
         return _onnx_network(_converted(checkpoint, precision))
     from jevfilter.judges.local.torch_networks import torch_network
 
+    checkpoint.verify()
     return torch_network(checkpoint)
 
 
@@ -61,33 +60,23 @@ def check_runtime(checkpoint: Checkpoint) -> None:
 def _converted(
     checkpoint: Checkpoint, precision: str, outputs: Outputs = "logits", adapter: Path | None = None
 ) -> Path:
-    """Convert once. The folder appears whole or not at all, however many processes start."""
-    key = hashlib.sha256(
-        checkpoint.identity.encode() + (adapter.read_bytes() if adapter else b"")
-    ).hexdigest()[:16]
-    folder = (
-        cache_folder()
-        / f"{key}-{'' if outputs == 'logits' else outputs + '-'}{precision}-{GRAPH_VERSION}"
-    )
-    if not folder.exists():
+    """Give the path of the model's graph, which is converted once and verified each time."""
+
+    def write(folder: Path) -> None:
         from jevfilter.judges.local.graphs.convert import convert
 
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                logger.info("Converting %s. This happens once.", checkpoint.name.split("@")[0])
-                draft = folder.with_suffix(".draft")
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir()
-                convert(
-                    checkpoint,
-                    draft / _GRAPH_FILE,
-                    quantise=precision == "int8",
-                    outputs=outputs,
-                    adapter=adapter,
-                )
-                draft.rename(folder)
-    return folder / _GRAPH_FILE
+        checkpoint.verify()  # Or else a damaged download would get sound checksums.
+        logger.info("Converting %s. This happens once.", checkpoint.name.split("@")[0])
+        quantise = precision == "int8"
+        convert(
+            checkpoint, folder / _GRAPH_FILE, quantise=quantise, outputs=outputs, adapter=adapter
+        )
+
+    digest = hashlib.sha256(
+        checkpoint.identity.encode() + (adapter.read_bytes() if adapter else b"")
+    ).hexdigest()[:16]
+    key = f"{digest}-{'' if outputs == 'logits' else outputs + '-'}{precision}-{GRAPH_VERSION}"
+    return converted(key, (_GRAPH_FILE, WEIGHTS_FILE), write) / _GRAPH_FILE
 
 
 def _onnx_network(path: Path) -> Network:

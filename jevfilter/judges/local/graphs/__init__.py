@@ -10,6 +10,8 @@ from typing import Any, Literal
 GRAPH_VERSION = 1
 """Raise it whenever a graph's numbers change. Converted models and fingerprints are keyed on it."""
 
+WEIGHTS_FILE = "weights.bin"
+
 Family = Literal["bert", "deberta", "t5"]
 Outputs = Literal["logits", "states", "both"]
 

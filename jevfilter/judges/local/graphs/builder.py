@@ -10,6 +10,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from jevfilter.judges.local.graphs import WEIGHTS_FILE
+
 Floats = NDArray[np.float32]
 Value = str
 """The name of a tensor in the graph."""
@@ -21,8 +23,6 @@ Method = Literal["float", "int8", "int8_per_token", "int8_rotated"]
 so `int8_per_token` gives each its own. A few huge channels do the same within a token, so
 `int8_rotated` first spreads them out with a Hadamard rotation, which the weights undo.
 """
-
-WEIGHTS_FILE = "weights.bin"
 
 _INLINE_BYTES = 1024
 _ALIGNMENT = 65536  # ONNX Runtime maps weights from disk only at page boundaries.

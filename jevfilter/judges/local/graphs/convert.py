@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.local.graphs import Outputs, family_of
-from jevfilter.judges.local.graphs.builder import WEIGHTS_FILE, GraphBuilder
+from jevfilter.judges.local.graphs import WEIGHTS_FILE, Outputs, family_of
+from jevfilter.judges.local.graphs.builder import GraphBuilder
 from jevfilter.judges.local.graphs.encoders import Bert, Deberta
 from jevfilter.judges.local.graphs.t5 import T5
 from jevfilter.judges.local.graphs.weights import Weights
