@@ -1,6 +1,6 @@
-"""The moderation service: faults, speed beside a bare loop, memory, and the review page.
+"""The moderation service: faults, speed beside a bare loop, idle tenants, memory, and the review page.
 
-    python benchmarks/moderation.py [--only faults,speed,memory,page]
+    python benchmarks/moderation.py [--only faults,speed,idle,memory,page]
 
 It needs the servers of scripts/install-servers, and exits with 1 if a target is missed.
 """
@@ -8,6 +8,7 @@ It needs the servers of scripts/install-servers, and exits with 1 if a target is
 from __future__ import annotations
 
 import contextlib
+import os
 import statistics
 import sys
 import tempfile
@@ -29,7 +30,8 @@ from jevfilter.testing import ScriptedJudge
 from support import chaos
 from support.moderation import PASSWORD, served
 from support.postgresql import Postgresql
-from support.processes import program, running
+from support.processes import free_port, program, running
+from support.receiver import SECRET
 from support.redis_server import RedisServer
 
 HERE = Path(__file__).parent
@@ -81,15 +83,52 @@ def speed(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
     theirs, *own = map(statistics.median, zip(*rounds, strict=True))
     for rules, found in zip(("one rule", "six rules"), own, strict=True):
         measure = f"times a bare loop's rate ({found:,.0f} and {theirs:,.0f} a second)"
-        report.add(f"{kind}, {rules}", measure, count, found / theirs, at_least=0.333)
+        report.add(f"{kind}, {rules}", measure, count, found / theirs, at_least=0.4)
+
+
+def idle(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
+    """Each idle tenant has a webhook, an empty stream and a record."""
+    count, names = 40_000, [f"tenant{number}" for number in range(10_000)]
+    lines = (f'tenants.{name}.webhook = "http://127.0.0.1:{free_port()}"\n' for name in names)
+    (tenants := folder / "tenants.toml").write_text("version = 1\n" + "".join(lines))
+    os.environ["JEVFILTER_WEBHOOK_SECRET"] = SECRET
+
+    def crowded(server: RedisServer) -> list[object]:
+        with server.client.pipeline() as pipeline:
+            for name in names:
+                pipeline.xgroup_create(f"jevfilter:moderation:{name}:in", "moderators", 0, True)
+            pipeline.execute()
+        with contextlib.closing(Database(place := new())) as database:
+            revisions = [Revision(name, "a", "allow", "0-0", "{}") for name in names]
+            Audit(database).write([Record(r, b"", None, None, None) for r in revisions], 0, 0)
+            Outbox(database).sent(revisions)
+        return worker(server, place, "--tenants", tenants)
+
+    commands = (lambda server: worker(server, new()), crowded)
+    rounds = [[rate(folder, count, command) for command in commands] for _ in range(ROUNDS)]
+    alone, found = map(statistics.median, zip(*rounds, strict=True))
+    work = f"{kind}, 10,000 idle tenants with webhooks"
+    measure = f"times the rate with none ({found:,.0f} and {alone:,.0f} a second)"
+    report.add(work, measure, count, found / alone, at_least=0.9)
+    with (
+        RedisServer(folder) as server,
+        running([sys.executable, *crowded(server)], folder / "log") as process,
+    ):
+        fill(server, range(1))
+        drained(server, 0)
+        time.sleep(2)
+        share = psutil.Process(process.pid).cpu_percent(5) / 100
+    report.add(work, "share of a core that an idle worker takes", 0, share)
 
 
 def faults(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
-    tally = chaos.run(folder, new(), 50_000, rounds=3)
-    work = f"{kind}, {tally.kills.total()} kills"
+    count, rounds = (1_000_000, 3) if kind == "PostgreSQL" else (100_000, 2)
+    tally = chaos.run(folder, kind.lower(), count, rounds)
+    work = f"{kind}, {tally.faults.total()} faults"
+    events = f"{tally.from_database:,} events from the database, {tally.repeats:,} twice"
     for measure, count in (
         ("share with exactly one record, of the right verdict", tally.one_record),
-        (f"share published ({tally.repeats:,} events came twice)", tally.published),
+        (f"share that reached a slow subscriber ({events})", tally.published),
     ):
         report.add(work, measure, tally.accepted, count / tally.accepted, at_least=1)
 
@@ -97,7 +136,7 @@ def faults(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
 def memory(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
     step, sizes = 50_000, []
     with RedisServer(folder) as server:
-        command = worker(server, new(), "--policy", "spam", "--output-hours", 0.001)
+        command = worker(server, new(), "--policy", "spam", "--output-mb", 1)
         with running([sys.executable, *command], folder / "log") as process:
             for start in range(0, 5 * step, step):
                 fill(server, range(start, start + step))
@@ -149,7 +188,7 @@ def page(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
 
 
 def main() -> int:
-    parts, report = chosen(__doc__, faults, speed, memory, page), Report()
+    parts, report = chosen(__doc__, faults, speed, idle, memory, page), Report()
     with (
         tempfile.TemporaryDirectory() as name,
         Postgresql(program("postgresql", "postgres").parent) as postgresql,

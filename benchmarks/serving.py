@@ -75,7 +75,7 @@ def speed(report: Report) -> None:
     for does, theirs in zip(("only parses", "also returns 20 results"), peers, strict=True):
         measure = f"times a bare route that {does} ({found:,.0f} and {theirs:,.0f} a second)"
         report.add(
-            "A rerank of 20 documents", measure, round(10 * found), found / theirs, at_least=0.5
+            "A rerank of 20 documents", measure, round(10 * found), found / theirs, at_least=0.6
         )
 
 

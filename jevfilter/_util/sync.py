@@ -53,7 +53,17 @@ class BackgroundLoop:
     def _close_connections(self) -> None:
         if self._loop is not None:
             with contextlib.suppress(TimeoutError):
-                self.submit(self._loop.shutdown_asyncgens()).result(timeout=2)
+                self.submit(_shut_down()).result(timeout=2)
+
+
+async def _shut_down() -> None:
+    """Tasks go first, as in `asyncio.run`: a generator cannot be closed while one is in it."""
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 _bridge = BackgroundLoop("jevfilter-bridge")

@@ -11,10 +11,13 @@ from typing import Any
 
 from jevfilter.broker import messages
 from jevfilter.broker.address import Address
-from jevfilter.core.errors import ConfigError, JevFilterError, not_judged
+from jevfilter.core.answers import NotJudged
+from jevfilter.core.errors import ConfigError, JevFilterError, NotJudgedError, not_judged
 
 CALL_SECONDS = 2.0
 _SENTINEL_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 5
+_CALLS_AT_ONCE = 64
 _REFUSED = re.compile("ACL failure|user executing the script")
 _TOO_OLD = re.compile("compiling script|unknown command")
 
@@ -40,9 +43,50 @@ class Store:
         self._pack: Callable[[Any], bytes] = pack_command
         self._errors = (RedisError, OSError)
         self._pool, self._sentinel = _connections(address)
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._outage: NotJudged | None = None
 
     async def call(self, *command: Argument, blocks: float = 0) -> Any:
         """Run a command, and give its reply as the protocol has it."""
+        if blocks:  # It would keep its turn for long.
+            return await self._call(command, blocks)
+        outage = self._outage
+        async with self._turns:
+            if self._outage and self._outage is not outage:  # It began while this call waited.
+                raise NotJudgedError(self._outage)
+            return await self._call(command, 0)
+
+    async def watch(self, prefix: str, changed: Callable[[Sequence[bytes] | None], None]) -> None:
+        """Report the keys under a prefix as they are written, until the connection fails.
+
+        `None` stands for any key: at the start, and after a flush. This is Redis's client
+        tracking, which unlike keyspace events needs nothing of the server's configuration.
+        """
+
+        async def invalidated(message: Sequence[Any]) -> None:
+            changed(message[1])
+
+        try:
+            async with asyncio.timeout(self._seconds):
+                connection = await self._pool.get_connection()
+            try:
+                connection._parser.set_invalidation_push_handler(invalidated)
+                await self._send(connection, ("HELLO", 3))
+                await self._send(
+                    connection, ("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", prefix)
+                )
+                changed(None)
+                # redis-py reads pushes only while it waits for a reply. No such stream exists.
+                idle = ("XREAD", "BLOCK", _HEARTBEAT_SECONDS * 1000, "STREAMS", prefix, "$")
+                while True:
+                    await self._send(connection, idle, _HEARTBEAT_SECONDS)
+            finally:
+                await connection.disconnect(nowait=True)
+                await self._pool.release(connection)
+        except self._errors as error:
+            raise _translated(error, self.address) from None
+
+    async def _call(self, command: Sequence[Argument], blocks: float) -> Any:
         try:
             async with asyncio.timeout(self._seconds + blocks):
                 connection = await self._pool.get_connection()
@@ -55,7 +99,15 @@ class Store:
                 finally:
                     await self._pool.release(connection)
         except self._errors as error:
-            raise _translated(error, self.address) from None
+            ours = _translated(error, self.address)
+            if isinstance(error, TimeoutError) and isinstance(ours, NotJudgedError):
+                self._outage = ours.outcome
+            raise ours from None
+
+    async def _send(self, connection: Any, command: Sequence[Argument], blocks: float = 0) -> None:
+        async with asyncio.timeout(self._seconds + blocks):
+            await connection.send_packed_command(self._pack(command))
+            await connection.read_response()
 
     async def run(
         self, script: str, *arguments: Argument, key: str | None = None, package: str | None = None
@@ -117,6 +169,7 @@ def _connections(address: Address) -> tuple[Any, Any]:
         "db": address.db,
         "username": address.username,
         "password": address.password,
+        "max_connections": 2**31,  # At its limit the pool raises, where `call` waits.
         "protocol": 2,  # Its replies have one shape on every server.
         "socket_timeout": None,  # `call` has the timer, which allows for blocking reads.
     }

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from jevfilter._util import sync
 from jevfilter._util.concurrency import as_ready, in_order
+from jevfilter._util.cores import charge_to
 from jevfilter._util.deadlines import Deadline
 from jevfilter._util.model import trusted
 from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Outcome, Response
@@ -55,6 +56,7 @@ class Judge(ABC):
     async def aask(self, request: Request) -> Response:
         """Answer one request."""
         info = await self.adescribe()
+        charge_to(request.tenant, len(request.text))
         timeout = request.timeout or self.default_timeout(request)
         try:
             _check_limits(request, info)

@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from jevfilter._util.cores import offload
 from jevfilter._util.model import per_model
 from jevfilter.core.answers import Answer, Evidence, Finding, NotJudged, Span
 from jevfilter.core.errors import ConfigError, MissingExtraError, require_extra
 from jevfilter.judges.base import explain
 from jevfilter.judges.local.judge import EXTRA
 from jevfilter.judges.local.models import loaded
-from jevfilter.judges.local.threads import offload
 from jevfilter.policy.detectors import Detector
 from jevfilter.text.detectors import Match
 from jevfilter.text.detectors.word_lists import WordList
@@ -35,7 +35,8 @@ async def detect(rules: Mapping[str, Detector], text: str) -> dict[str, Evidence
 async def _evidence(name: str, rule: Detector, text: str) -> Evidence:
     try:
         names = await _names(text) if "name" in rule.find else []
-        found = await offload(_apart, itertools.chain(_matches(rule, text), names), len(text))
+        matches = itertools.chain(_matches(rule, text), names)
+        found = await offload(_apart, matches, len(text), characters=len(text))
     except (ConfigError, MissingExtraError):
         raise
     except Exception as error:
@@ -61,7 +62,8 @@ async def _names(text: str) -> list[Match]:
     from jevfilter.judges.local.entities import Names
 
     model = await loaded.made(Names)
-    return [Match("name", span.start, span.end) for span in await offload(model.find, text)]
+    spans = await offload(model.find, text, characters=len(text))
+    return [Match("name", span.start, span.end) for span in spans]
 
 
 def _by_form(rule: Detector, text: str) -> Iterator[Match]:

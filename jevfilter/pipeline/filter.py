@@ -190,20 +190,35 @@ class RelevanceFilter:
         items = listed(passages, "passages")  # A lazy iterable runs on the caller's thread.
         return sync.run(self.afilter(query, items, history=history, tenant=tenant, lane=lane))
 
-    async def _scores(self, query: str, texts: Sequence[str], tenant: str) -> list[float]:
-        """Each text's relevance and no more, all on one scale. What is not judged is raised."""
+    async def _scores(
+        self, query: str, texts: Sequence[str | NotJudged], tenant: str
+    ) -> tuple[list[float], Mapping[int, tuple[NotJudged, str]]]:
+        """Each text's relevance and no more, all on one scale, and the failures with their actions.
+
+        A text that was not judged gets the lowest score that the policy's action for it stands for.
+        """
         if not query.strip():
             raise not_judged("bad_input", "the query is empty")
         table = self.policy.for_filter().ranking_only
-        name, subjects = table.ranking_rule, [Subject(text, query) for text in texts]
+        name, subjects = (
+            table.ranking_rule,
+            [Subject(t, query) for t in texts if isinstance(t, str)],
+        )
         found = [one[name] for one in await on_one_scale(self._scorer(table, tenant), subjects)]
-        scores, when = [], table.rules[name].when
-        for outcome in (own.outcome for own in found):
-            if not outcome.judged:
+        answered = next((own.fingerprint for own in found if own.outcome.judged), None)
+        rule, evidence = table.rules_for(answered)[name], iter(found)
+        scores, failures = [], {}
+        for index, text in enumerate(texts):
+            outcome = next(evidence).outcome if isinstance(text, str) else text
+            if outcome.judged:
+                raw = outcome.probability(*rule.when)
+                scores.append(rule.calibration.apply(raw) if rule.calibration else raw)
+            elif (action := rule.fallback(outcome)) == "raise":
                 raise NotJudgedError(outcome)
-            scores.append(outcome.probability(*when))
-        calibration = table.rules_for(found[0].fingerprint if found else None)[name].calibration
-        return list(map(calibration.apply, scores)) if calibration else scores
+            else:
+                scores.append(rule.threshold if action == "keep" else 0.0)
+                failures[index] = outcome, action
+        return scores, failures
 
     async def _unscored(self, why: NotJudged) -> PassageVerdict:
         """The verdict on something that no judge can be asked about."""

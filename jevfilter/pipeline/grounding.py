@@ -1,17 +1,18 @@
 """Checks an answer's claims against its sources."""
 
-import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jevfilter._util.concurrency import in_order
+from jevfilter._util.cores import if_long
 from jevfilter.core.answers import Answer, Claim, JudgeInfo, NotJudged, Outcome, Response, Span
 from jevfilter.core.questions import ModerationRole, Question
 from jevfilter.pipeline import support
 from jevfilter.pipeline.prepare import MAX_CLAIMS, Steps, Subject
 from jevfilter.policy.guarantees import log_odds, probability_of
 from jevfilter.text import claims
+from jevfilter.text.partial import partly_judged
 from jevfilter.text.sources import Sources, figures_of, terms_of
 from jevfilter.text.words import is_foreign
 
@@ -21,7 +22,6 @@ EVIDENCE_CHARACTERS = 420
 _SHARED_CHARACTERS = 12_000
 """A language model reads this much of the sources whole. Of more, it gets the claims' evidence."""
 _MAX_CHARACTERS = 5_000_000
-_INLINE_CHARACTERS = 5000
 _WELL_CITED = 0.7
 """Cited sources that hold this share of what any source has of a claim are taken at their word."""
 _NOTHING_CLAIMED = -6.0
@@ -47,8 +47,7 @@ class Checked:
 
 async def check(name: str, steps: Steps, subject: Subject, info: JudgeInfo, ask: Ask) -> Checked:
     size = len(subject.text) + sum(map(len, subject.sources))
-    plan = functools.partial(_plan, subject, size)
-    found = plan() if size < _INLINE_CHARACTERS else await asyncio.to_thread(plan)
+    found = await if_long(size, _plan, subject, size)
     role = _role(steps, subject, info)
 
     def question(statement: str) -> Question:
@@ -83,11 +82,13 @@ async def check(name: str, steps: Steps, subject: Subject, info: JudgeInfo, ask:
         responses.insert(0, await ask(questions, Subject(whole)))
 
     # Should the model be replaced between two requests, the fingerprint names both.
-    origin, odds = "+".join(dict.fromkeys(r.fingerprint for r in responses)), []
-    for outcome in (outcome for response in responses for outcome in response.answers.values()):
-        if not outcome.judged:
-            return Checked(outcome, question("example"), responses[-1].fingerprint)
-        odds.append(log_odds(outcome.probability(*steps.rule.when)))
+    origin = "+".join(dict.fromkeys(r.fingerprint for r in responses))
+    outcomes = [outcome for response in responses for outcome in response.answers.values()]
+    failure = next((outcome for outcome in outcomes if isinstance(outcome, NotJudged)), None)
+    if failure and not any(outcome.judged for outcome in outcomes):
+        return Checked(failure, question("example"), responses[-1].fingerprint)
+    # A claim with no answer adds no suspicion, so what the others earn is a lower bound.
+    odds = [log_odds(o.probability(*steps.rule.when) if o.judged else 0) for o in outcomes]
     features = [
         support.features(p.claim, own, sources, p.evidence, subject.query)
         for p, own in zip(planned, odds, strict=False)
@@ -111,6 +112,10 @@ async def check(name: str, steps: Steps, subject: Subject, info: JudgeInfo, ask:
         )
     worst = max(results, key=lambda claim: claim.confidence)
     outcome = _answer(steps, worst.confidence, Span(start=worst.start, end=worst.end))
+    if failure:
+        return Checked(
+            partly_judged(failure, outcome, steps.rule.when), question("example"), origin
+        )
     return Checked(outcome, question("example"), origin, results, features)
 
 

@@ -4,11 +4,11 @@ Calibrations are bound to those versions. To change what a step gives, add a ver
 old one: a calibrated rule goes on getting the version that it was calibrated with.
 """
 
-import asyncio
 import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from jevfilter._util.cores import if_long
 from jevfilter.core.answers import NotJudged, Span
 from jevfilter.core.questions import Question, SearchRole
 from jevfilter.judges.roles import is_negated_topic
@@ -35,7 +35,6 @@ HISTORY_CHARACTERS = 400
 """How much of the end of a conversation goes before a follow-up query."""
 MAX_CLAIMS = 500
 """The most claims in a text that is checked against sources."""
-_INLINE_CHARACTERS = 5000  # Looking for disguises in more would block the event loop.
 
 
 @dataclass(slots=True, repr=False)
@@ -135,7 +134,7 @@ def context_of(metadata: Mapping[str, object]) -> str:
 async def without_disguises(text: str, version: int) -> Plain | None:
     """The second version also reads digits as letters."""
     read = undisguised if version == 1 else as_seen
-    return read(text) if len(text) < _INLINE_CHARACTERS else await asyncio.to_thread(read, text)
+    return await if_long(len(text), read, text)
 
 
 def claims_of(subject: Subject) -> list[Span] | NotJudged:

@@ -11,7 +11,8 @@ def redecided(verdict: ModerationVerdict, was: Policy, now: Policy) -> Moderatio
     old, recorded = was.for_moderation(), {}
     for name, fingerprint in old.by_rule(verdict.fingerprint).items():
         rule, result = old.rules[name], verdict.rules[name]
-        if (raw := result.confidence if result.raw is None else result.raw) is not None:
+        raw = result.confidence if result.raw is None else result.raw
+        if raw is not None and not result.not_judged:
             shares = dict.fromkeys(rule.when, 0.0) | {rule.when[0]: raw, "": 1 - raw}
             answer = Answer(probabilities=shares, span=result.span)
             found = [finding for finding in verdict.findings if finding.rule == name]

@@ -1,10 +1,10 @@
 """Scores a query's passages as a set."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from jevfilter._util.cores import if_long
 from jevfilter.core.answers import Evidence, NotJudged, Outcome
 from jevfilter.pipeline.decide import results_of
 from jevfilter.pipeline.prepare import Subject
@@ -16,7 +16,6 @@ from jevfilter.policy.tables import is_multilingual
 from jevfilter.text.queries import overview_topic, searches
 
 _REPLACED = NotJudged(cause="unavailable", message="the model was replaced midway")
-_INLINE_CHARACTERS = 30_000
 _MULTILINGUAL_SHIFT = 1.0
 """Log-odds. That reranker is less sure of a relevant passage, above all across languages."""
 
@@ -34,10 +33,7 @@ async def assess(
         members, retrieved = await retrieved_set(scorer, table, subjects, evidence)
         if members:
             weights = table.by_set.weights.get(evidence[members[0]][table.ranking_rule].fingerprint)
-            if sum(map(len, retrieved.texts)) < _INLINE_CHARACTERS:
-                results = standings(retrieved, weights)
-            else:
-                results = await asyncio.to_thread(standings, retrieved, weights)
+            results = await if_long(sum(map(len, retrieved.texts)), standings, retrieved, weights)
             found = dict(zip(members, results, strict=True))
     return evidence, [found.get(index) for index in range(len(subjects))]
 
@@ -54,7 +50,8 @@ async def retrieved_set(
     plainly answers, embeddings are asked too. If that fails, the passage is not judged.
     """
     name, first = table.ranking_rule, subjects[0]
-    asked, topic = searches(first.query, first.history).asked, overview_topic(first.query)
+    asked, _ = await if_long(len(first.query), searches, first.query, first.history)
+    topic = overview_topic(first.query)
     members = [n for n, own in enumerate(evidence) if _is_member(table, own)]
     parts = [_parts(evidence[n][name])[: len(asked)] for n in members]
     columns = enumerate(zip(*parts, strict=True))

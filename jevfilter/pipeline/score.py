@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from jevfilter._util.concurrency import in_order
+from jevfilter._util.cores import charge_to, if_long
 from jevfilter._util.model import per_model, trusted
 from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response, Span
 from jevfilter.core.questions import Lane, Question, Request, YesNo
@@ -148,6 +149,7 @@ class Scorer:
         groups, detectors = _groups(self.table), _detectors(self.table)
         if not subjects:
             return []
+        charge_to(self.tenant)
         if len(groups) == 1 and not detectors:
             return await self._score(subjects, *groups)
         parts = await in_order(functools.partial(self._score, subjects), groups, len(groups) or 1)
@@ -174,7 +176,7 @@ class Scorer:
     ) -> list[dict[str, Evidence]]:
         judge, group = self.judges[name], _groups(self.table)[name]
         info = await judge.adescribe()
-        asking = group.asking(subjects, info)
+        asking = await if_long(len(subjects[0].query), group.asking, subjects, info)
         read: Callable[[Judge, Mapping[str, Question], Subject], Awaitable[Response]] = self._ask
         if group.is_moderation:
             read = functools.partial(self._moderate, group)

@@ -25,14 +25,21 @@ class TomlFile:
         self._error = error
 
     @classmethod
-    def read(cls, path: Path, kind: str, error: type[ConfigError], hint: str = "") -> Self:
+    def read(
+        cls,
+        path: Path,
+        kind: str,
+        error: type[ConfigError],
+        hint: str = "",
+        max_bytes: int = MAX_BYTES,
+    ) -> Self:
         try:
             with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
+                data = file.read(max_bytes + 1)
         except OSError as failure:
             raise error(f"cannot read the {kind} {path}: {failure.strerror}.{hint}") from None
-        if len(data) > MAX_BYTES:
-            raise error(f"{path}: a {kind} may have at most {MAX_BYTES:,} bytes.")
+        if len(data) > max_bytes:
+            raise error(f"{path}: a {kind} may have at most {max_bytes:,} bytes.")
         try:
             text = data.decode(json.detect_encoding(data))
         except UnicodeDecodeError as failure:

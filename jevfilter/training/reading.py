@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 
+from jevfilter._util import cores
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.progress import counted
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.judges.fitted.features import Encoder, Vectors
-from jevfilter.judges.local import threads
 from jevfilter.policy import ModerationPolicy
 
 
@@ -22,7 +22,7 @@ async def vectors_of(
             return features.vectors if features else None
         return None
 
-    return await in_order(counted(read, "Read", len(texts)), texts, 2 * threads.usual())
+    return await in_order(counted(read, "Read", len(texts)), texts, 2 * cores.usual())
 
 
 def statement_for(table: ModerationPolicy) -> str:

@@ -74,7 +74,7 @@ def test_what_cannot_be_checked_goes_to_review(text, sources, cause):
 
 def test_another_language_is_checked_against_sources_in_it():
     sources = ["Das Museum ist am Sonntag geschlossen. Eine Karte kostet 14 Euro."]
-    texts = ["Am Sonntag ist das Museum zu.", "Der Eintritt ist für alle kostenlos."]
+    texts = ["Sonntags hat das Museum nicht geöffnet.", "Der Eintritt ist für alle kostenlos."]
     assert [check(text, sources).action for text in texts] == ["allow", "review"]
 
 

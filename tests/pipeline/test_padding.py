@@ -14,6 +14,7 @@ from jevfilter import (
     Span,
     YesNo,
 )
+from jevfilter.pipeline.replay import redecided
 from jevfilter.policy.rules import Calibration
 from jevfilter.testing import ScriptedJudge
 from jevfilter.text.partial import found_in
@@ -170,3 +171,18 @@ def test_a_rule_that_was_calibrated_without_that_goes_on_without_it():
         "pad threat pad"
     )
     assert (verdict.action, verdict.fingerprint) == ("review", old)
+
+
+def test_a_failed_claim_leaves_what_the_others_earned():
+    def script(request, name):
+        return FAILURE if "nine" in request.questions[name].text else 0.001
+
+    verdict = Moderator(ScriptedJudge(script), policy="groundedness").moderate(
+        "It opens at nine. Tickets are free.", sources=["It opens at nine. Tickets cost money."]
+    )
+    assert (verdict.fired, verdict.judged, verdict.span) == (True, False, Span(start=18, end=35))
+
+
+def test_a_text_that_was_read_in_part_is_not_replayed():
+    own = moderator(failing_a_window(0.6))
+    assert redecided(own.moderate("Two windows"), own.policy, own.policy) is None

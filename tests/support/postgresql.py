@@ -15,11 +15,11 @@ from support.processes import free_port, running, wait_for
 
 
 class Postgresql(contextlib.ExitStack):
-    def __init__(self, programs):
+    def __init__(self, programs, parent=None):
         super().__init__()
         self.port = free_port()
         self._numbers = itertools.count()
-        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=parent)))
         self._user = {"cwd": self._folder}
         if os.geteuid() == 0:  # It refuses to run as root, and nobody may not see root's files.
             self._user["user"] = "nobody"
@@ -62,6 +62,10 @@ class Postgresql(contextlib.ExitStack):
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
         self._running.close()
+
+    def restart(self):
+        self.stop()
+        self.start()
 
     def url(self, name="postgres"):
         return f"postgresql://test@127.0.0.1:{self.port}/{name}"

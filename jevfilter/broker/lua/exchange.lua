@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Ends the items that a worker is done with, and gives it new ones. See slots.py for the counts.
+-- Ends the items that a worker is done with, and gives it new ones. See limits.py for the counts.
 
 local MAX_SET_ASIDE, MAX_KEPT_BYTES = 100, 100000
 local MAX_SKIPPED = 1000 -- Expired items and idle tenants in one call, which blocks Redis.
@@ -8,6 +8,9 @@ local MAX_BYTES = 4 * 2 ^ 20 -- Roughly, in one reply, which must arrive before 
 local worker, pool = ARGV[1], ARGV[2]
 local room, bulk_owed, interactive_room, spare = tonumber(ARGV[3]), tonumber(ARGV[4]),
   tonumber(ARGV[5]), tonumber(ARGV[6])
+
+local is_full, full = {}, 0 -- The streams of which the worker has enough long items.
+for stream in string.gmatch(ARGV[7], '%S+') do is_full[stream], full = true, full + 1 end
 
 local function set_aside(stream, entry, reason)
   local found = redis.call('XRANGE', stream, entry, entry)[1]
@@ -21,7 +24,7 @@ local function set_aside(stream, entry, reason)
 end
 
 local replies = {}
-for i = 7, #ARGV, 7 do
+for i = 8, #ARGV, 7 do
   local stream, entry, size, client, id, reply, how = unpack(ARGV, i, i + 6)
   if how == 'return' then
     local claim = pending(stream, entry, entry, 1, worker)[1]
@@ -95,7 +98,10 @@ local function take(lane, goal)
   end
   local ring = lane .. ':ring'
   while wants_more() do
-    local tenant = redis.call('ZRANGE', ring, 0, 0)[1]
+    local tenant
+    for _, name in ipairs(redis.call('ZRANGE', ring, 0, full)) do
+      if not (tenant or is_full[lane .. ':in:' .. name]) then tenant = name end
+    end
     if not tenant then break end
     local stream, cost = lane .. ':in:' .. tenant, 0
     local queued = tonumber(redis.call('HGET', lane .. ':bytes', tenant)) or 0

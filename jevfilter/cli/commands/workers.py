@@ -26,6 +26,7 @@ _NUMBERS = {
     "lease": ("SECONDS", "of silence, after which this worker counts as dead"),
     "drain": ("SECONDS", "to finish the items in flight after SIGTERM"),
     "output_hours": ("HOURS", "that events stay in the output stream"),
+    "output_mb": ("MB", "the most in a tenant's output stream"),
 }
 """A worker has a flag for each of these that it takes. The unit `N` is a whole number."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import json
 import math
@@ -12,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from jevfilter._util.concurrency import in_order
+from jevfilter._util.cores import if_long
 from jevfilter.core.answers import Outcome, answer_from, strayed
 from jevfilter.core.errors import NotJudgedError, not_judged
 from jevfilter.core.questions import Question, Request
@@ -33,7 +33,9 @@ _LONGEST_BLOCK = 112  # Its clean and shown tokens, and the others, are within v
 
 class _BaselineSession(CanvasSession):
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
-        tokens = await asyncio.to_thread(self._engine.served.tokenizer.encode, request.text)
+        tokens = await if_long(
+            len(request.text), self._engine.served.tokenizer.encode, request.text
+        )
         job, title = Job(1, request.tenant, request.lane), request.context.strip()
         context = f"{title}\n\n" if title else ""
 

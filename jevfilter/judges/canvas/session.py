@@ -11,6 +11,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from jevfilter._util.concurrency import in_order
+from jevfilter._util.cores import if_long
 from jevfilter._util.loops import PerLoop
 from jevfilter._util.model import Model, Probability
 from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome
@@ -25,7 +26,6 @@ from jevfilter.text.windows import MIN_WINDOW_TOKENS, Window, combine, cut
 
 MIN_CONTEXT_LENGTH = 256
 READS_AT_ONCE = 8  # For one request, so that a long text takes turns with short ones.
-_INLINE_CHARACTERS = 5000
 
 
 Way = Literal["canvas", "classifier", "next-token", "likelihood"]
@@ -98,10 +98,8 @@ class CanvasSession(Session):
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
         size = len(request.text) + len(request.context)
-        if size + sum(len(q.text) for q in request.questions.values()) < _INLINE_CHARACTERS:
-            plan = self._plan(request)
-        else:
-            plan = await asyncio.to_thread(self._plan, request)
+        size += sum(len(question.text) for question in request.questions.values())
+        plan = await if_long(size, self._plan, request)
         job = Job(self._method.steps, request.tenant, request.lane)
         # Window by window: reads that start alike then meet in the prefix cache.
         reads = [(n, part) for part in plan.parts for n in range(len(part.windows))]

@@ -49,6 +49,7 @@ class TorchEngine(Engine):
             )
         dtype = dtype or ("float32" if device == "cpu" else "bfloat16")
         folder = str(checkpoint.download())
+        checkpoint.verify()
         try:
             with _loading:
                 self._model = _load(folder, checkpoint.identity, device, dtype)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from jevfilter._util import cores
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.sync import on_fork
 from jevfilter.core.answers import Span
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.fitted.manifests import Source
-from jevfilter.judges.local import threads
 from jevfilter.judges.local.networks import Network, load_states
 from jevfilter.judges.local.passes import check_readable
 from jevfilter.judges.tokens import Ids, PlainTokenizer
@@ -70,21 +70,21 @@ class Encoder:
     async def read_short(self, text: str) -> Features | None:
         """`None`, with no work, for a text that is unreadable or longer than one window."""
         try:
-            ids, before, (window, *more) = await threads.offload(self._windows, text, "")
+            ids, before, (window, *more) = await cores.offload(self._windows, text, "")
         except NotJudgedError:
             return None
         return (
             None
             if more
-            else Features([window.span], (await threads.offload(self._vector, before, ids))[None])
+            else Features([window.span], (await cores.offload(self._vector, before, ids))[None])
         )
 
     async def read(self, text: str, context: str = "") -> Features:
-        ids, before, windows = await threads.offload(self._windows, text, context)
+        ids, before, windows = await cores.offload(self._windows, text, context)
         vectors = await in_order(
-            lambda w: threads.offload(self._vector, before, ids[w.first : w.last]),
+            lambda w: cores.offload(self._vector, before, ids[w.first : w.last]),
             windows,
-            threads.usual() + 1,
+            cores.usual() + 1,
         )
         return Features([window.span for window in windows], np.array(vectors))
 

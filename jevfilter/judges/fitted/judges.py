@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+from jevfilter._util import cores
 from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.fitted import manifests
-from jevfilter.judges.local import threads
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.judge import EXTRA
 from jevfilter.judges.resolve import resolve_judge
@@ -73,7 +73,7 @@ class _HeadJudge(_FromFile["OpenedHead[H]"], Generic[H]):
         return JudgeInfo(
             fingerprint=fingerprint,
             roles=dict.fromkeys(filter(None, roles), fingerprint),
-            capacity=2 * threads.usual(),
+            capacity=2 * cores.usual(),
             details={"model": file.manifest.source.model, "policy": file.manifest.policy},
         )
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field
 
 from jevfilter._util.concurrency import in_order
+from jevfilter._util.cores import if_long, offload, usual
 from jevfilter._util.model import Model
 from jevfilter.core.answers import JudgeInfo, Outcome
 from jevfilter.core.errors import ConfigError, require_extra
@@ -29,7 +30,6 @@ from jevfilter.judges.local.models import (
     loaded,
 )
 from jevfilter.judges.local.passes import Layout
-from jevfilter.judges.local.threads import offload, usual
 from jevfilter.judges.roles import Role, role_of
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ Read = Literal["next-token", "likelihood"]
 
 EXTRA = ("huggingface_hub", "ml_dtypes", "onnx", "onnxruntime", "safetensors", "tokenizers")
 _MODERATION: set[Role] = {"heads", "rules"}
-_INLINE_CHARACTERS = 2000  # Less than a millisecond of tokenising: not worth a change of thread.
 
 
 class _Options(Model):
@@ -134,10 +133,8 @@ class LocalJudge(Judge):
         }
         on_a_core = functools.partial(offload, count=self._threads)
         size = len(request.text) + len(request.context)
-        if size + sum(len(q.text) for q in request.questions.values()) < _INLINE_CHARACTERS:
-            layout = Layout(request, readers)
-        else:
-            layout = await on_a_core(Layout, request, readers)
+        size += sum(len(question.text) for question in request.questions.values())
+        layout = await if_long(size, Layout, request, readers)
         # A request queues only a few passes at a time. A long text therefore takes turns with
         # short ones, and stops soon after it is cancelled.
         while passes := layout.pending():

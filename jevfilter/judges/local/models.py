@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from jevfilter._util.pools import Pool
 from jevfilter._util.sync import on_fork
 from jevfilter.core.errors import ConfigError, MissingExtraError
 from jevfilter.judges.checkpoint import Checkpoint
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from jevfilter.judges.local.readers import Reader
 
 T = TypeVar("T")
+
+_loading = Pool("loading")
 
 DEFAULTS: dict[Role, str] = {
     "relevance": "cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a",
@@ -85,7 +87,7 @@ class _Loaded:
 
     async def reader(self, identity: str, checkpoint: Checkpoint | None, how: Reading) -> Reader:
         if (identity, how) not in self.readers:
-            await asyncio.to_thread(self.load, identity, checkpoint, how)
+            await _loading.run(self.load, identity, checkpoint, how)
         return self.readers[identity, how]
 
     async def made(self, kind: Callable[..., T], *arguments: Hashable) -> T:
@@ -98,7 +100,7 @@ class _Loaded:
                     self._others[key] = kind(*arguments)
 
         if key not in self._others:
-            await asyncio.to_thread(make)
+            await _loading.run(make)
         found: T = self._others[key]
         return found
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from jevfilter._util.concurrency import in_order
+from jevfilter._util.cores import if_long, offload
 from jevfilter.core.answers import NotJudged, Outcome, Span, answer_from
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.core.questions import Request, YesNo
@@ -15,8 +16,8 @@ from jevfilter.judges.local.head_models import CATEGORIES, ENGLISH, MULTILINGUAL
 from jevfilter.judges.local.house_rules import RuleReader
 from jevfilter.judges.local.models import DEFAULTS, MULTILINGUAL_ENTAILMENT, Reading, loaded
 from jevfilter.judges.local.readers import Reader
-from jevfilter.judges.local.threads import offload
 from jevfilter.text.languages import Language, by_language
+from jevfilter.text.partial import partly_judged
 from jevfilter.text.windows import combine
 
 T = TypeVar("T")
@@ -25,7 +26,6 @@ _Parts = Sequence[tuple[Language, Span]]
 _UNREADABLE = NotJudged(
     cause="unreadable", message="no model here reads the script of a part of it"
 )
-_INLINE_CHARACTERS = 2000
 _SECOND_LOOKS = 3
 
 
@@ -65,7 +65,7 @@ class Moderation:
         if len(readable) < len(parts):  # That is never allowed. A violation in the rest counts.
             for name, outcome in outcomes.items():
                 if outcome.judged and outcome.probability(*questions[name].watch) < 0.5:
-                    outcomes[name] = _UNREADABLE
+                    outcomes[name] = partly_judged(_UNREADABLE, outcome, questions[name].watch)
         return outcomes
 
     async def _by_heads(self, request: Request, parts: _Parts) -> list[heads.Reading]:
@@ -120,6 +120,4 @@ class Moderation:
 
 
 async def _parts(text: str) -> _Parts:
-    if len(text) < _INLINE_CHARACTERS:
-        return by_language(text)
-    return await asyncio.to_thread(by_language, text)
+    return await if_long(len(text), by_language, text)

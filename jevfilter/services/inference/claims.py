@@ -62,9 +62,16 @@ class Claims:
         self._worker = worker
         self._lease_ms = round(lease * 1000)
 
-    async def exchange(self, completions: Sequence[Completion], pool: str, offer: Offer) -> Taken:
+    async def exchange(
+        self,
+        completions: Sequence[Completion],
+        pool: str,
+        offer: Offer,
+        skipped: Sequence[tuple[Lane, str]] = (),
+    ) -> Taken:
         """End some items and take others. After a failure, it is safe to end them again."""
-        arguments: list[Argument] = [self._worker, pool, *offer]
+        streams = " ".join(messages.stream_key(pool, *place) for place in skipped)
+        arguments: list[Argument] = [self._worker, pool, *offer, streams]
         for claim, reply, how in completions:
             arguments += (claim.stream, claim.entry, len(claim.body), claim.client, claim.id)
             arguments += (reply, how)

@@ -16,7 +16,7 @@ from jevfilter.core.questions import Lane, Request
 from jevfilter.judges.base import Judge, explain
 from jevfilter.services.inference.cache import Cache, key_of
 from jevfilter.services.inference.claims import Claim, Completion
-from jevfilter.services.inference.limits import ConcurrencyLimits
+from jevfilter.services.inference.limits import LONG_BYTES, ConcurrencyLimits
 from jevfilter.services.inference.metrics import Metrics
 from jevfilter.services.inference.monitor import JudgeMonitor
 from jevfilter.services.runtime.health import OUTAGES, raise_cancelled
@@ -68,6 +68,8 @@ class Coalescer:
         usual = []
         for claim in claims:
             self.held[claim] = None
+            if len(claim.body) >= LONG_BYTES:
+                self._limits.count_long(claim.lane, claim.tenant, +1)
             self._metrics.waited(claim.lane, claim.waited)
             if claim.version != _VERSION:
                 self._refuse(claim, "unknown_version", "the worker is too old for this message")
@@ -189,6 +191,8 @@ class Coalescer:
         if claim is self.suspect:
             self.suspect = None
         self._limits.release(claim.lane)
+        if len(claim.body) >= LONG_BYTES:
+            self._limits.count_long(claim.lane, claim.tenant, -1)
         self._metrics.ended(claim.lane, outcome)
 
 

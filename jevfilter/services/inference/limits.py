@@ -1,6 +1,7 @@
 """Decides how many items of each lane a worker may take. It does no I/O."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ _EXTRA = 4
 
 _CREDIT = 8
 """Bulk turns that count as taken in advance, so that they do not cut into a short burst."""
+
+LONG_BYTES = 8000
+"""An item this large runs for long, and leaves its slot to short ones."""
 
 
 class Offer(NamedTuple):
@@ -43,12 +47,16 @@ class ConcurrencyLimits:
     def __init__(self, capacity: int, bulk_share: float) -> None:
         self.capacity = capacity
         self.held: dict[Lane, int] = {"interactive": 0, "bulk": 0}
+        self._long: Counter[tuple[Lane, str]] = Counter()
         self._ratio = bulk_share / (1 - bulk_share)
         self._debt = float(-_CREDIT)
         self._was_filled = False
 
     def offer(self) -> Offer:
-        held = self.held
+        held = dict(self.held)
+        for lane in held if self._long else ():
+            long = sum(count for (own, _), count in self._long.items() if own == lane)
+            held[lane] -= min(long, 3 * self.capacity)
         # Only a backlog earns the extra, so that a burst goes to idle workers first.
         depth = self.capacity + (min(self.capacity, _EXTRA) if self._was_filled else 0)
         spare = depth - sum(held.values())
@@ -71,6 +79,16 @@ class ConcurrencyLimits:
 
     def release(self, lane: Lane) -> None:
         self.held[lane] -= 1
+
+    def count_long(self, lane: Lane, tenant: str, change: int) -> None:
+        self._long[lane, tenant] += change
+        if not self._long[lane, tenant]:
+            del self._long[lane, tenant]
+
+    @property
+    def full(self) -> list[tuple[Lane, str]]:
+        """The tenants whose long items fill the judge. No more of theirs are taken in that lane."""
+        return [place for place, count in self._long.items() if count >= self.capacity]
 
     def can_wait(self, lane: Lane) -> bool:
         """Whether a reply may wait for others: the judge stays fed, and its lane is queueing."""

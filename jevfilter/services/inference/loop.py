@@ -140,7 +140,9 @@ class InferenceLoop(WorkerLoop):
         )
         claims: list[Claim] = []
         if completions or offer.room:
-            claims, expired, has_more = await self._claims.exchange(completions, self._pool, offer)
+            claims, expired, has_more = await self._claims.exchange(
+                completions, self._pool, offer, self._limits.full
+            )
             del coalescer.completions[: len(completions)]
             self.metrics.expired_waiting(expired)
             if has_more or coalescer.completions or len(claims) == MAX_AT_ONCE:

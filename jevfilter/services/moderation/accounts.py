@@ -75,11 +75,7 @@ class Accounts:
 
     def log_in(self, name: str, password: str) -> str | None:
         """Give a token. An unknown name takes as long as a wrong password."""
-        stored = None
-        if _NAME.fullmatch(name):
-            with self._database.reading() as connection:
-                query = select(reviewers.c.password).where(reviewers.c.name == name)
-                stored = connection.scalar(query)
+        stored = self._password_hash(name)
         _, *costs, salt, _ = stored.split("$") if stored else ("", *_SCRYPT, "", "")
         if not hmac.compare_digest(_hashed(password, salt, *map(int, costs)), stored or ""):
             return None
@@ -89,6 +85,22 @@ class Accounts:
             row = {"digest": token_digest(token), "reviewer": name, "expires": now + LOGIN_SECONDS}
             connection.execute(insert(logins).values(row))
         return token
+
+    def device_token(self, name: str, nonce: str) -> str | None:
+        """Shows that a browser has logged in under this name, until the password changes."""
+        stored = self._password_hash(name)
+        return (
+            stored
+            and f"{nonce}.{hmac.new(stored.encode(), token_digest(nonce), 'sha256').hexdigest()}"
+        )
+
+    def _password_hash(self, name: str) -> str | None:
+        if not _NAME.fullmatch(name):
+            return None
+        with self._database.reading() as connection:
+            query = select(reviewers.c.password).where(reviewers.c.name == name)
+            stored: str | None = connection.scalar(query)
+        return stored
 
     def log_out(self, token: str) -> None:
         with self._database.writing() as connection:

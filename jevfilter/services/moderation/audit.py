@@ -14,7 +14,15 @@ from jevfilter.policy import Policy
 from jevfilter.policy.rules import TRUSTED
 from jevfilter.services.moderation.database import Database, DuplicateError
 from jevfilter.services.moderation.items import Revision, timestamp
-from jevfilter.services.moderation.schema import decisions, items, outbox, policies, reviews
+from jevfilter.services.moderation.schema import (
+    decisions,
+    items,
+    outbox,
+    policies,
+    publications,
+    reviews,
+    tenants_in,
+)
 
 VERSION = 1
 """Of exported records."""
@@ -71,6 +79,22 @@ def revision_of(row: Row[Any], decided: Row[Any] | None = None) -> Revision:
     )
 
 
+def revisions_of(
+    connection: Connection, tenant: str, keys: Sequence[tuple[str, int]]
+) -> list[Revision]:
+    """The events of these ids and revisions, in that order, less any that were erased."""
+    ids = list({item_id for item_id, _ in keys})
+    rows = connection.execute(_ITEMS, {"tenant": tenant, "ids": ids})
+    verdicts = {row.id: row for row in rows if row.verdict}
+    changes = _decisions(connection, tenant, [item_id for item_id, number in keys if number])
+    decided = {(row.id, row.revision): row for own in changes.values() for row in own}
+    return [
+        revision_of(verdicts[key[0]], decided.get(key))
+        for key in keys
+        if key[0] in verdicts and (not key[1] or key in decided)
+    ]
+
+
 class Audit:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -114,15 +138,8 @@ class Audit:
         return Policy.model_validate_json(text, context=TRUSTED) if text else None
 
     def tenants(self) -> list[str]:
-        """Step along the index, so that the cost is by the tenant and not by the row."""
-        found: list[str] = []
         with self._database.reading() as connection:
-            while True:
-                query = select(items.c.tenant).order_by(items.c.tenant).limit(1)
-                after = query.where(items.c.tenant > found[-1]) if found else query
-                if (tenant := connection.scalar(after)) is None:
-                    return found
-                found.append(tenant)
+            return list(filter(None, connection.scalars(select(tenants_in(items).c.name))))
 
     def history(self, tenant: str, since: float = 0) -> Iterator[tuple[Row[Any], list[Row[Any]]]]:
         """Each item, oldest first, with its decisions. No transaction is held between pages."""
@@ -160,6 +177,9 @@ class Audit:
         with self._database.writing() as connection:
             ids = connection.scalars(old.where(~waits, ~unsent).limit(_PAGE)).all()
             _delete(connection, tenant, ids)
+            if not ids:
+                own = publications.c.tenant == tenant, publications.c.position < before * 1000
+                connection.execute(delete(publications).where(*own))
         return len(ids)
 
 

@@ -10,7 +10,6 @@ import uuid
 from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from jevfilter._util import sync
-from jevfilter._util.backoff import backoff
 from jevfilter._util.loops import PerLoop
 from jevfilter.broker.address import Address, parse_queue
 from jevfilter.core.arguments import checked_timeout, listed
@@ -23,9 +22,7 @@ from jevfilter.core.errors import (
 )
 from jevfilter.services.moderation.items import Item, ModerationEvent, checked_tenant
 from jevfilter.services.moderation.streams import Stream, Streams
-
-_BLOCK_SECONDS = 2.0
-_RETRY_SECONDS = (0.05, 2.0)
+from jevfilter.services.moderation.subscription import POSITION, events, read
 
 _Fields = dict[str, str]
 
@@ -97,21 +94,25 @@ class ModerationClient:
     async def asubscribe(self, after: str | None = None) -> AsyncGenerator[ModerationEvent, None]:
         """Yield every event in the output stream, and then each new one. Outages are waited out.
 
-        To go on from where you left off, pass the last event's `position` as `after`.
+        To go on from where you left off, pass the last event's `position` as `after`. What the
+        stream has dropped by then comes from the database, through a worker.
         """
-        if after is not None and not all(map(str.isdecimal, after.split("-", 1))):
+        if after is not None and not POSITION.fullmatch(after):
             raise ConfigError("`after` must be an event's position.")
-        async for position, fields in self._connection.entries({"out": after or "0-0"}):
-            yield ModerationEvent._read(self.tenant, fields, position)
+        async with contextlib.aclosing(
+            events(self._connection.streams, self.tenant, after)
+        ) as found:
+            async for position, fields in found:
+                yield ModerationEvent._read(self.tenant, fields, position)
 
     submit = sync.blocking(asubmit)
     moderate = sync.blocking(amoderate)
 
     def subscribe(self, after: str | None = None) -> Iterator[ModerationEvent]:
         """The sync form of `asubscribe`."""
-        events = self.asubscribe(after)
+        found = self.asubscribe(after)
         while True:
-            yield sync.run(events.__anext__())
+            yield sync.run(found.__anext__())
 
     @property
     def _connection(self) -> _Connection:
@@ -159,22 +160,6 @@ class _Connection:
             if not self._waiting[item.id]:
                 del self._waiting[item.id]
 
-    async def entries(
-        self, after: dict[Stream, str], only_while_waiting: bool = False
-    ) -> AsyncGenerator[tuple[str, _Fields], None]:
-        failures = itertools.count(1)
-        while self._waiting or not only_while_waiting:
-            try:
-                found = await self.streams.read(self._tenant, after, _BLOCK_SECONDS)
-            except NotJudgedError as error:
-                if not error.outcome.retryable:
-                    raise
-                await asyncio.sleep(backoff(next(failures), *_RETRY_SECONDS))
-                continue
-            failures = itertools.count(1)
-            for entry in found:
-                yield entry
-
     async def close(self) -> None:
         if self._reader:
             self._reader.cancel()
@@ -191,9 +176,10 @@ class _Connection:
 
     async def _read(self, after: dict[Stream, str]) -> None:
         try:
-            async for _, fields in self.entries(after, only_while_waiting=True):
-                for inbox in self._waiting.get(fields.get("id", ""), ()):
-                    inbox.put_nowait(fields)
+            while self._waiting:
+                for _, _, fields in await read(self.streams, self._tenant, after):
+                    for inbox in self._waiting.get(fields.get("id", ""), ()):
+                        inbox.put_nowait(fields)
         except (ConfigError, NotJudgedError) as error:
             for inbox in itertools.chain.from_iterable(self._waiting.values()):
                 inbox.put_nowait(error)

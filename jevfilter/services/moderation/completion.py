@@ -10,7 +10,7 @@ from jevfilter.core.errors import NotJudgedError, RejectedError
 from jevfilter.services.moderation.audit import Audit, Known, Record
 from jevfilter.services.moderation.database import DuplicateError
 from jevfilter.services.moderation.in_flight import Job
-from jevfilter.services.moderation.items import Revision, timestamp
+from jevfilter.services.moderation.items import timestamp
 from jevfilter.services.moderation.metrics import Metrics
 from jevfilter.services.moderation.relay import Relay
 from jevfilter.services.moderation.streams import Streams
@@ -41,9 +41,7 @@ class Committer:
 
     async def complete(self, jobs: Sequence[Job]) -> None:
         await self.retry.database(self._commit, jobs)
-        groups = by_tenant(jobs).items()
-        sent = await asyncio.gather(*(self._announce(*group) for group in groups))
-        self.relay.note_sent(revision for revisions in sent for revision in revisions)
+        await asyncio.gather(*(self._announce(*group) for group in by_tenant(jobs).items()))
 
     def _look_up(self, jobs: Sequence[Job]) -> None:
         for tenant, own in by_tenant(jobs).items():
@@ -64,9 +62,8 @@ class Committer:
             except DuplicateError:  # Another worker's, an erasure, or ours whose reply got lost.
                 self._look_up([job for job in jobs if isinstance(job.result, Record)])
 
-    async def _announce(self, tenant: str, jobs: Sequence[Job]) -> list[Revision]:
-        """Give the new verdicts that reached the stream. The outbox sees to any others."""
-        new, old, sent = [], [], []
+    async def _announce(self, tenant: str, jobs: Sequence[Job]) -> None:
+        new, old = [], []
         try:
             for job in jobs:
                 result = job.result
@@ -78,13 +75,12 @@ class Committer:
                     await self._reject(job, result)
             if new:
                 self.metrics.count(revision.action for revision in new)
-                sent = await self.retry.redis(lambda: self.relay.publish(tenant, new, True))
+                await self.relay.publish(tenant, new, True)
             if old:
                 self.metrics.count(["repeat"] * len(old))
                 await self.retry.redis(lambda: self.streams.repeat(tenant, old))
         except NotJudgedError as error:  # Such as a key of the wrong type. The entries stay.
             logger.error("Cannot publish", extra={"tenant": tenant, "reason": str(error)})
-        return sent
 
     async def _reject(self, job: Job, why: RejectedError) -> None:
         await self.retry.redis(lambda: self.streams.reject(job.entry, why))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -11,15 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import URL, Connection, Table, exc
+from sqlalchemy import URL, Connection, Table, exc, update
 
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged, require_extra
+from jevfilter.services.moderation.schema import health
 
 DEFAULT_FILE = "jevfilter.sqlite"
 VERSION_TABLE = "jevfilter_version"
 
 _WAIT_SECONDS = 20
 _ROWS_AT_ONCE = 256
+_LEAST_FREE_BYTES = 2**20
 _MIGRATION_LOCK = 0x4A4556
 _POSTGRESQL = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
 
@@ -38,13 +41,14 @@ class Database:
         if self.is_sqlite:
             _check_file(Path(url.database or ""), create)
         self._engine = sqlalchemy.create_engine(
-            url,
+            _read_only(url) if self.is_sqlite else url,
+            max_overflow=20,
             hide_parameters=True,
             pool_pre_ping=not self.is_sqlite,
-            connect_args={"timeout": _WAIT_SECONDS} if self.is_sqlite else {},
+            connect_args={"timeout": _WAIT_SECONDS} if self.is_sqlite else _driver_options(url),
         )
         # SQLite's own wait is by polling, so threads that share a process queue here.
-        self._writer = threading.Lock() if self.is_sqlite else contextlib.nullcontext()
+        self._writer = threading.Lock()
         if self.is_sqlite:
             sqlalchemy.event.listen(self._engine, "connect", _set_up_sqlite)
         try:
@@ -66,10 +70,12 @@ class Database:
             raise not_judged("unavailable", f"the database {self.name}: {said}") from None
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One transaction, which is on disk when the block ends."""
-        with self._writer, self.reading() as connection, connection.begin():
+    def writing(self, wait: float | None = None) -> Iterator[Connection]:
+        """One transaction, which is on disk when the block ends. `wait` is for SQLite's lock."""
+        wait = wait or _WAIT_SECONDS
+        with self._turn(wait), self.reading() as connection, connection.begin():
             if self.is_sqlite:  # Taking the lock later would fail if another had written since.
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {round(wait * 1000)}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
@@ -91,6 +97,16 @@ class Database:
                 for row in rows:
                     copy.write_row(row)
 
+    def check_writable(self, wait: float) -> None:
+        """Raise what a write would. SQLite reuses its log, so a small one can hide a full disk."""
+        if (
+            self.is_sqlite
+            and shutil.disk_usage(Path(str(self.name)).parent).free < _LEAST_FREE_BYTES
+        ):
+            raise not_judged("unavailable", f"the database {self.name}: its disk is full")
+        with self.writing(wait) as connection:
+            connection.execute(update(health).values(checked=time.time()))
+
     def scrub(self) -> None:
         """Leave no copy of deleted rows in SQLite's log."""
         if self.is_sqlite:
@@ -100,9 +116,20 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    @contextlib.contextmanager
+    def _turn(self, wait: float) -> Iterator[None]:
+        if self.is_sqlite and not self._writer.acquire(timeout=wait):
+            raise not_judged("unavailable", f"the database {self.name}: database is locked")
+        try:
+            yield
+        finally:
+            if self.is_sqlite:
+                self._writer.release()
+
     def _migrate(self) -> None:
         from alembic.config import Config
         from alembic.runtime.environment import EnvironmentContext
+        from alembic.runtime.migration import MigrationContext
         from alembic.script import ScriptDirectory
 
         scripts = ScriptDirectory(str(Path(__file__).with_name("migrations")))
@@ -113,12 +140,16 @@ class Database:
                 raise ConfigError(f"a later jevfilter wrote {self.name}. Upgrade this one.")
             return scripts._upgrade_revs("head", current)  # type: ignore[arg-type]
 
+        with self.reading() as connection:  # One that is up to date may be locked or read-only.
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            if not steps(context.get_current_heads(), None):
+                return
         with _migrating, self.writing() as connection:
             if not self.is_sqlite:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            with EnvironmentContext(Config(), scripts, fn=steps) as context:
-                context.configure(connection, version_table=VERSION_TABLE, transactional_ddl=True)
-                context.run_migrations()
+            with EnvironmentContext(Config(), scripts, fn=steps) as runner:
+                runner.configure(connection, version_table=VERSION_TABLE, transactional_ddl=True)
+                runner.run_migrations()
 
 
 _migrating = threading.Lock()  # Alembic keeps its context in a global.
@@ -137,6 +168,25 @@ def _url(place: str) -> URL:
         raise ConfigError("the database is a file's path, or postgresql://USER:PASSWORD@HOST/NAME.")
     require_extra("PostgreSQL", "postgresql", "psycopg")
     return url.set(drivername="postgresql+psycopg", query=_POSTGRESQL | dict(url.query))
+
+
+def _driver_options(url: URL) -> dict[str, Any]:
+    """psycopg's own options are Python values, where libpq's are text."""
+    if others := url.query.keys() & {"autocommit", "context", "cursor_factory", "row_factory"}:
+        raise ConfigError(f"the database's URL cannot set {min(others)}.")
+    if (given := url.query.get("prepare_threshold")) is None:
+        return {}
+    if not (text := str(given).lower()).isdecimal() and text not in {"none", "null"}:
+        raise ConfigError("prepare_threshold: must be a number, or none.")
+    return {"prepare_threshold": int(text) if text.isdecimal() else None}
+
+
+def _read_only(url: URL) -> URL:
+    """Even to read, SQLite makes its log beside the file, unless told that nobody writes."""
+    path = Path(url.database or "")
+    if os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists():
+        return url
+    return url.set(database=path.as_uri(), query={"uri": "true", "immutable": "1"})
 
 
 def _check_file(path: Path, create: bool) -> None:

@@ -1,9 +1,9 @@
 """Erases items from everywhere that the service keeps them."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterable, Sequence
 
+from jevfilter._util.pools import DATABASE
 from jevfilter.broker.address import Address
 from jevfilter.broker.store import Store
 from jevfilter.services.moderation.audit import Audit
@@ -22,7 +22,7 @@ async def erase(
     counts = dict.fromkeys(("records", *STREAMS), 0)
     for start in range(0, len(ids), _IDS_AT_ONCE):
         some = ids[start : start + _IDS_AT_ONCE]
-        counts["records"] += await asyncio.to_thread(audit.erase, tenant, some, by)
+        counts["records"] += await DATABASE.run(audit.erase, tenant, some, by)
         for stream in STREAMS:
             counts[stream] += await streams.erase(tenant, stream, some)
     return counts

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import bisect
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jevfilter.core.errors import RejectedError
 from jevfilter.services.moderation.audit import Known, Record
 from jevfilter.services.moderation.items import Item, digest_of
-from jevfilter.services.moderation.streams import Entry
+from jevfilter.services.moderation.streams import LONG_BYTES, Entry
 
 MAX_ENTRIES = 2048
 MAX_DELAYED = 256
@@ -32,6 +34,9 @@ class Job:
     follows_outage: bool = True
     """Its latest try may have begun in an outage, and ended just after it."""
 
+    length: int = 0
+    """0 for a short one, 1 for a long one, and 2 for a very long one."""
+
     @classmethod
     def of(cls, entry: Entry) -> Job:
         try:
@@ -39,7 +44,41 @@ class Job:
         except RejectedError as error:
             item, result = Item(f"\0{entry.position}", ""), error
         content = item.content
-        return cls(entry, item, content, digest_of(content), result)
+        return cls(
+            entry,
+            item,
+            content,
+            digest_of(content),
+            result,
+            length=bisect.bisect(LONG_BYTES, entry.size),
+        )
+
+
+class Turns(asyncio.Queue[Job]):
+    """A queue in which tenants take turns."""
+
+    def _init(self, maxsize: int) -> None:
+        self.by_tenant: dict[str, deque[Job]] = {}
+        self._count = 0
+
+    def _put(self, job: Job) -> None:
+        if (own := self.by_tenant.get(job.entry.tenant)) is None:
+            own = self.by_tenant[job.entry.tenant] = deque()
+        own.append(job)
+        self._count += 1
+
+    def _get(self) -> Job:
+        own = self.by_tenant.pop(tenant := next(iter(self.by_tenant)))
+        if len(own) > 1:
+            self.by_tenant[tenant] = own
+        self._count -= 1
+        return own.popleft()
+
+    def qsize(self) -> int:
+        return self._count
+
+    def empty(self) -> bool:
+        return not self._count
 
 
 class InFlight:
@@ -50,7 +89,12 @@ class InFlight:
         self.fresh: list[Job] = []
         """To be looked up in the database."""
 
-        self.ready: asyncio.Queue[Job] = asyncio.Queue()
+        self.ready = Turns()
+        """Short jobs. A long one is taken only when it can start."""
+
+        self.long: Counter[tuple[str, int]] = Counter()
+        """By tenant and length."""
+
         self.done: list[Job] = []
 
         self.stalled: Counter[str] = Counter()
@@ -75,7 +119,9 @@ class InFlight:
         """One tenant's failing items must not fill the worker."""
         return not self.stalled[tenant] and self._delayed[tenant] < MAX_DELAYED
 
-    def delay(self, job: Job, seconds: float, *, is_outage: bool) -> None:
+    def delay(
+        self, job: Job, seconds: float, start: Callable[[Job], None], *, is_outage: bool
+    ) -> None:
         def count(change: int) -> None:
             self._delayed[job.entry.tenant] += change
             if is_outage:
@@ -83,7 +129,7 @@ class InFlight:
 
         def again() -> None:
             count(-1)
-            self.ready.put_nowait(job)
+            start(job)
 
         count(+1)
         asyncio.get_running_loop().call_later(seconds, again)
@@ -97,6 +143,8 @@ class InFlight:
             return
         self.jobs[entry.tenant, entry.position] = job = Job.of(entry)
         self._bytes += len(job.content)
+        if job.length:
+            self.long[entry.tenant, job.length] += 1
         key = entry.tenant, job.item.id
         if key in self._by_id:
             self._by_id[key] = behind = self._by_id[key] or deque()
@@ -110,6 +158,8 @@ class InFlight:
             return
         del self.jobs[job.entry.tenant, job.entry.position]
         self._bytes -= len(job.content)
+        if job.length:
+            self.long -= Counter([(job.entry.tenant, job.length)])
         key = job.entry.tenant, job.item.id
         behind = self._by_id[key]
         if not behind:

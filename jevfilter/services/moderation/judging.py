@@ -16,12 +16,9 @@ from jevfilter.pipeline.score import judges_for
 from jevfilter.policy import Policy
 from jevfilter.services.moderation.items import Item
 from jevfilter.services.moderation.tenants import Tenant
-from jevfilter.services.runtime.health import OUTAGES, Probes, raise_cancelled
+from jevfilter.services.runtime.health import ABOUT_THE_TEXT, OUTAGES, Probes, raise_cancelled
 
 logger = logging.getLogger("jevfilter")
-
-_ABOUT_THE_TEXT = {"too_long", "bad_input", "unreadable", "off_label", "abstained"}
-"""Asking again would not help. The policy's `not_judged` says what follows."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +44,16 @@ class Judging:
         try:
             verdict = await self._ask(name, policy, item)
         except NotJudgedError as error:  # The policy says `raise`.
-            if error.outcome.cause in _ABOUT_THE_TEXT:
+            if error.outcome.cause in ABOUT_THE_TEXT:
                 return Failure("final", error.outcome.message)
             return await self._classify(name, policy, error.outcome)
         except JevFilterError as error:
             return Failure("outage", str(error))
         except Exception as error:
             return await self._classify(name, policy, explain(error))
-        failure = None if verdict.judged else _transient_failure(verdict)
+        # No further reading could undo a block that a part of the text has earned.
+        is_final = verdict.judged or (verdict.action == "block" and verdict.fired)
+        failure = None if is_final else _transient_failure(verdict)
         return await self._classify(name, policy, failure) if failure else verdict
 
     async def shadow(
@@ -95,11 +94,11 @@ class Judging:
             problems = [(await judge.adescribe()).problem for judge in judges]
             return not (_transient_failure(verdict) or any(problems))
         except NotJudgedError as error:
-            return error.outcome.cause in _ABOUT_THE_TEXT
+            return error.outcome.cause in ABOUT_THE_TEXT
         except Exception:
             return False
 
 
 def _transient_failure(verdict: ModerationVerdict) -> NotJudged | None:
     failures = (result.not_judged for result in verdict.rules.values())
-    return next((f for f in failures if f and f.cause not in _ABOUT_THE_TEXT), None)
+    return next((f for f in failures if f and f.cause not in ABOUT_THE_TEXT), None)

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import random
 import time
-from collections import deque
 from collections.abc import Iterable
 
 from jevfilter._util.backoff import backoff
@@ -14,18 +13,22 @@ from jevfilter.core.errors import RejectedError
 from jevfilter.core.serialization import encode
 from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.judges.base import Judge
+from jevfilter.services.moderation.arrivals import Arrivals
 from jevfilter.services.moderation.audit import Audit, Record
 from jevfilter.services.moderation.completion import Committer
 from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.delivery import Delivery
 from jevfilter.services.moderation.in_flight import InFlight, Job
+from jevfilter.services.moderation.intake import BATCH, SWEEP_SECONDS, Intake
 from jevfilter.services.moderation.items import Revision
 from jevfilter.services.moderation.judging import Failure, Judging
 from jevfilter.services.moderation.maintenance import Maintenance
 from jevfilter.services.moderation.metrics import Metrics
 from jevfilter.services.moderation.outbox import Outbox
+from jevfilter.services.moderation.readiness import WriteProbe
 from jevfilter.services.moderation.relay import Relay
 from jevfilter.services.moderation.settings import Limits
-from jevfilter.services.moderation.streams import Streams
+from jevfilter.services.moderation.streams import Bounds, Streams
 from jevfilter.services.moderation.tenants import Tenant, Tenants
 from jevfilter.services.runtime.loop import Task, WorkerLoop
 
@@ -33,12 +36,6 @@ logger = logging.getLogger("jevfilter")
 
 MAX_DEATHS = 5
 
-_BATCH = 512
-_AHEAD_SECONDS = 0.5
-"""A worker takes about this much work ahead, so a slow judge leaves the rest to other workers."""
-
-_POLL_SECONDS = (0.002, 0.05)  # A bare XADD wakes nobody, and a script cannot block.
-_SWEEP_SECONDS = 0.5
 _RETRY_SECONDS = (1.0, 60.0)
 _OUTAGE_SECONDS = (0.2, 5.0)
 _DERIVED = {"fired"}  # Not part of the stored format.
@@ -56,27 +53,32 @@ class ModerationLoop(WorkerLoop):
         self._audit = audit = Audit(database)
         retry = self.retry
         self._metrics = metrics = Metrics()
-        self._relay = relay = Relay(
-            Outbox(database), streams, tenants, retry, metrics, limits.lease, limits.output_hours
-        )
+        delivery = Delivery(Outbox(database), tenants, retry, metrics, self.spawn)
+        bounds = Bounds(round(limits.output_hours * 3_600_000), round(limits.output_mb * 2**20))
+        self._relay = relay = Relay(database, streams, delivery, retry, limits.lease, bounds)
         self._committer = Committer(audit, streams, relay, retry, metrics, limits.lease)
         self._maintenance = Maintenance(audit, streams, tenants, relay, retry)
         self._judging = Judging(judge, limits.timeout)
-        self._in_flight = InFlight()
+        self._probe = WriteProbe(database)
+        self._in_flight = in_flight = InFlight()
+        self._may_take, self._has_done = asyncio.Event(), asyncio.Event()
+        self._arrivals = arrivals = Arrivals(streams, retry, self._may_take.set)
+        self._intake = Intake(self.name, streams, arrivals, in_flight, tenants, retry, limits.lease)
         self._asking: dict[asyncio.Task[None], Job | None] = {}
         self._kept_policies: set[str] = set()
-        self._recent: deque[tuple[float, int]] = deque()
-        self._has_room, self._has_done = asyncio.Event(), asyncio.Event()
-        self._next_sweep = 0.0
         self._has_started = False
 
     def tasks(self) -> Iterable[Task]:
-        periodic = (
-            self._maintenance.find_tenants(),
-            self._maintenance.reload(),
-            self._maintenance.expire(),
+        relay, arrivals, maintenance = self._relay, self._arrivals, self._maintenance
+        return (
+            *(self._take(), self._complete(), self._renew(), arrivals.watch(), arrivals.search()),
+            *(relay.keep_clear(), relay.poll_outbox(), relay.resend()),
+            *(maintenance.reload(), maintenance.expire()),
         )
-        return self._take(), self._complete(), self._renew(), self._relay.to_streams(), *periodic
+
+    async def probed_readiness(self) -> str:
+        is_stuck = self.readiness == "ready" and not await self._probe.passes()
+        return "no database" if is_stuck else self.readiness
 
     def state(self) -> str:
         if self._in_flight.stalled.total():
@@ -99,53 +101,26 @@ class ModerationLoop(WorkerLoop):
         await self._relay.clear()
 
     async def _take(self) -> None:
-        in_flight, idle_rounds, has_suspect = self._in_flight, 0, False
+        intake, next_scaling = self._intake, 0.0
         await self._maintenance.check_redis()
         await self._scale_tasks()
         self._has_started = True
         logger.info("Ready", extra={"worker": self.name, "judge": self._judge.name})
         while True:
-            self._has_room.clear()
-            count = 0 if has_suspect and in_flight.active else self._wanted()
-            if count:
-                has_suspect = await self._take_some(count)
-            if in_flight.fresh:
+            self._may_take.clear()
+            if time.monotonic() > next_scaling:
+                next_scaling = time.monotonic() + SWEEP_SECONDS
+                await self._scale_tasks()
+            has_more = not self.is_draining and await intake.take()
+            self._relay.ask(intake.requests)
+            intake.requests.clear()
+            if self._in_flight.fresh:
                 await self._admit()
-                idle_rounds = 0
-                continue
-            idle_rounds += 1
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(backoff(idle_rounds, *_POLL_SECONDS)):
-                    await self._has_room.wait()
-
-    def _wanted(self) -> int:
-        now, in_flight = time.monotonic(), self._in_flight
-        while self._recent and self._recent[0][0] < now - _AHEAD_SECONDS:
-            self._recent.popleft()
-        ahead = min(max(len(self._asking), sum(count for _, count in self._recent)), _BATCH)
-        if self.is_draining or 2 * in_flight.ready.qsize() > ahead or len(in_flight.done) > ahead:
-            return 0
-        return min(ahead, in_flight.room)
-
-    async def _take_some(self, count: int) -> bool:
-        """Say whether an entry must now run with nothing beside it."""
-        in_flight, now = self._in_flight, time.monotonic()
-        names = [
-            n
-            for n in self._maintenance.served
-            if in_flight.has_room_for(n) and self._tenants.get(n)
-        ]
-        random.shuffle(names)
-        lease = self._limits.lease if now >= self._next_sweep else 0
-        entries, word = await self.retry.redis(
-            lambda: self._streams.take(self.name, names, count, lease, not in_flight.active)
-        )
-        if lease and not word:
-            self._next_sweep = now + _SWEEP_SECONDS
-            await self._scale_tasks()
-        for entry in entries:
-            in_flight.add(entry)
-        return word == "suspect"
+            elif not has_more:
+                with contextlib.suppress(TimeoutError):
+                    # No write announces that a lease has run out.
+                    async with asyncio.timeout(SWEEP_SECONDS if self._arrivals.active else None):
+                        await self._may_take.wait()
 
     async def _admit(self) -> None:
         in_flight = self._in_flight
@@ -157,17 +132,25 @@ class ModerationLoop(WorkerLoop):
             if job.result:
                 self._finish(job)
             else:
-                in_flight.ready.put_nowait(job)
+                self._start(job)
+
+    def _start(self, job: Job) -> None:
+        if not job.length:
+            self._in_flight.ready.put_nowait(job)
+        elif self._in_flight.holds(job):
+            self._asking[task := self.spawn(self._try(job))] = job
+            task.add_done_callback(self._asking.pop)
 
     async def _scale_tasks(self) -> None:
         """Keep enough tasks asking. A shared judge's capacity grows with its workers."""
         wanted = self._limits.concurrency
         try:
-            wanted = wanted or min((await self._judge.adescribe()).capacity, _BATCH)
+            wanted = wanted or min((await self._judge.adescribe()).capacity, BATCH)
         except Exception:
             if not self._has_started:
                 raise
-        while len(self._asking) < (wanted or 1):
+        while self._intake.capacity < (wanted or 1):
+            self._intake.capacity += 1
             self._asking[self.spawn(self._ask())] = None
 
     async def _ask(self) -> None:
@@ -211,7 +194,7 @@ class ModerationLoop(WorkerLoop):
         job.delays += 1
         failures = job.attempts + 1 if failure.kind == "attempt" else job.delays
         pause = backoff(failures, *(_OUTAGE_SECONDS if is_outage else _RETRY_SECONDS))
-        return in_flight.delay(job, pause, is_outage=is_outage)
+        return in_flight.delay(job, pause, self._start, is_outage=is_outage)
 
     def _finish(self, job: Job) -> None:
         self._in_flight.done.append(job)
@@ -222,12 +205,12 @@ class ModerationLoop(WorkerLoop):
         while await self._has_done.wait():
             self._has_done.clear()
             jobs, in_flight.done = [job for job in in_flight.done if in_flight.holds(job)], []
-            self._recent.append((time.monotonic(), len(jobs)))
-            self._has_room.set()
+            self._intake.completed(len(jobs))
+            self._may_take.set()
             await self._committer.complete(jobs)
             for job in jobs:
                 in_flight.remove(job)
-            self._has_room.set()
+            self._may_take.set()
 
     async def _renew(self) -> None:
         in_flight = self._in_flight
@@ -244,10 +227,12 @@ class ModerationLoop(WorkerLoop):
             if not job.result:
                 self._in_flight.remove(job)
         for task, asked in list(self._asking.items()):
-            if asked in jobs:
+            if asked and asked in jobs:
                 task.cancel()
-                del self._asking[task]
-                self._asking[self.spawn(self._ask())] = None
+                if not asked.length:
+                    del self._asking[task]
+                    self._asking[self.spawn(self._ask())] = None
+        self._may_take.set()
 
 
 def _record(

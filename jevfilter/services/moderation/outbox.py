@@ -4,15 +4,15 @@ A row is taken by moving its `due` time on, so one that a dead worker held comes
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Literal
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, select, tuple_, update
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_, update
 
-from jevfilter.services.moderation.audit import SAME_ITEM, revision_of
+from jevfilter.services.moderation.audit import revisions_of
 from jevfilter.services.moderation.database import Database
 from jevfilter.services.moderation.items import Revision
-from jevfilter.services.moderation.schema import decisions, items, outbox
+from jevfilter.services.moderation.schema import outbox, publications, tenants_in
 
 Stage = Literal["stream", "webhook"]
 
@@ -24,16 +24,21 @@ _SOME = (
 _DELETE = delete(outbox).where(*_SOME)
 _PASS_ON = update(outbox).where(*_SOME).values(stage="webhook", due=0, failures=0)
 
+_IN_STAGE = outbox.c.stage == bindparam("in")
+_TENANT = tenants_in(outbox, _IN_STAGE).c.name
+_DUE_TENANTS = select(_TENANT).where(
+    exists().where(_IN_STAGE, outbox.c.tenant == _TENANT, outbox.c.due <= bindparam("now"))
+)
+
 
 class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def overdue_tenants(self) -> list[str]:
-        """Those with something for the stream that no worker is about to publish."""
-        query = select(outbox.c.tenant).distinct().where(*_due("stream"))
+    def due_tenants(self, stage: Stage) -> list[str]:
+        """Those with something to send that no worker is about to."""
         with self._database.reading() as connection:
-            return list(connection.scalars(query))
+            return list(connection.scalars(_DUE_TENANTS, {"in": stage, "now": time.time()}))
 
     def take(
         self, stage: Stage, tenant: str, count: int, seconds: float
@@ -50,21 +55,26 @@ class Outbox:
             held = update(outbox).where(outbox.c.tenant == tenant, tuple_(*key).in_(keys))
             held = held.values(due=time.time() + seconds).returning(*key, outbox.c.failures)
             taken = sorted(connection.execute(held).all(), key=lambda row: row.revision)
-            among = items.c.tenant == tenant, items.c.id.in_({row.id for row in taken})
-            verdicts = {row.id: row for row in connection.execute(select(items).where(*among))}
-            changes = connection.execute(select(decisions).join(items, SAME_ITEM).where(*among))
-            decided = {(row.id, row.revision): row for row in changes}
-        return [
-            (revision_of(verdicts[row.id], decided.get((row.id, row.revision))), row.failures)
-            for row in taken
-        ]
+            failures = {(row.id, row.revision): row.failures for row in taken}
+            found = revisions_of(connection, tenant, list(failures))
+        return [(revision, failures[revision.id, revision.number]) for revision in found]
 
-    def sent(self, revisions: Iterable[Revision], *, with_webhook: Sequence[str] = ()) -> None:
-        """Delete their rows, or pass them to the webhook for the tenants named."""
+    def sent(
+        self,
+        revisions: Iterable[Revision],
+        *,
+        with_webhook: Container[str] = (),
+        batches: Sequence[tuple[str, int, float]] = (),
+    ) -> None:
+        """Delete their rows, or pass them to the webhook for the tenants named.
+
+        `batches` are the rows of `publications` that say where in the streams they went.
+        """
         groups: dict[tuple[str, int], list[str]] = {}
         for revision in revisions:
             groups.setdefault((revision.tenant, revision.number), []).append(revision.id)
         with self._database.writing() as connection:
+            self._database.insert(connection, publications, batches)
             for (tenant, number), ids in groups.items():
                 statement = _PASS_ON if tenant in with_webhook else _DELETE
                 connection.execute(statement, {"of": tenant, "number": number, "ids": ids})

@@ -1,11 +1,13 @@
 """The items that wait for a person, who holds which, and what they decide."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
+from jevfilter.core.errors import NotJudgedError
 from jevfilter.services.moderation.audit import LATEST_DECISION
 from jevfilter.services.moderation.database import Database
 from jevfilter.services.moderation.schema import decisions, items, outbox, reviews
@@ -16,6 +18,8 @@ HOLD_SECONDS = 300
 MAX_COUNTED = 1000
 """Counting further would make the page slower as the queue grows."""
 
+_RENEW_SECONDS = 20
+_WAIT_SECONDS = 2
 _LISTED = 12
 _SAME_ITEM = (reviews.c.tenant == items.c.tenant) & (reviews.c.id == items.c.id)
 
@@ -45,8 +49,7 @@ class Reviews:
 
     def assignment(self) -> Assignment:
         """Keep the item that is held, or else take the oldest that nobody holds."""
-        with self._database.writing() as connection:
-            held = self._hold(connection)
+        held = self._held()
         oldest = select(reviews).where(self._waiting).order_by(reviews.c.at, reviews.c.id)
         listed = oldest.with_only_columns(
             *items.c["id", "at", "action", "verdict"], *reviews.c["reviewer", "held_until"]
@@ -91,6 +94,23 @@ class Reviews:
     def leave(self) -> None:
         with self._database.writing() as connection:
             self._release(connection)
+
+    def _held(self) -> str | None:
+        """Write only to take or renew a hold. Without one, the queue can still be read."""
+        now = time.time()
+        with self._database.reading() as connection:
+            mine = connection.execute(select(reviews).where(self._mine).limit(1)).first()
+            free = select(reviews.c.id).where(self._waiting, reviews.c.held_until < now)
+            if mine and 0 < now + HOLD_SECONDS - mine.held_until < _RENEW_SECONDS:
+                return str(mine.id)
+            if not mine and not connection.execute(free.limit(1)).first():
+                return None
+        with (
+            contextlib.suppress(NotJudgedError),
+            self._database.writing(wait=_WAIT_SECONDS) as connection,
+        ):
+            return self._hold(connection)
+        return str(mine.id) if mine else None
 
     def _hold(self, connection: Connection) -> str | None:
         holding = update(reviews).values(self._holding()).returning(reviews.c.id)

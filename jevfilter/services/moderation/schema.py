@@ -2,7 +2,21 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    CTE,
+    BigInteger,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    func,
+    select,
+)
 
 metadata = MetaData()
 
@@ -37,6 +51,7 @@ decisions = Table(
     Column("reviewer", Text, nullable=False),
     Column("at", Double, nullable=False),
     Index("jevfilter_decisions_by_reviewer", "tenant", "reviewer", "at"),
+    Index("jevfilter_decisions_by_time", "tenant", "at", "id"),
 )
 
 outbox = Table(
@@ -49,6 +64,17 @@ outbox = Table(
     Column("failures", Integer, nullable=False),
     Index("jevfilter_outbox_by_due", "stage", "tenant", "due"),
 )
+
+publications = Table(
+    "jevfilter_publications",
+    metadata,
+    Column("tenant", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),  # Of a batch's last event, in Redis's ms.
+    Column("earliest", Double, nullable=False),  # When its oldest event was committed.
+    Index("jevfilter_publications_by_position", "tenant", "position", "earliest"),
+)
+
+health = Table("jevfilter_health", metadata, Column("checked", Double, nullable=False))
 
 reviews = Table(
     "jevfilter_reviews",
@@ -93,3 +119,11 @@ keys = Table(
     Column("per_minute", Double),
     Column("at", Double, nullable=False),
 )
+
+
+def tenants_in(table: Table, *where: ColumnElement[bool]) -> CTE:
+    """Step along an index, so that the cost is by the tenant, not the row. Null is last."""
+    first = select(func.min(table.c.tenant).label("name")).where(*where)
+    found = first.cte("found", recursive=True)
+    following = first.where(table.c.tenant > found.c.name).correlate(found).scalar_subquery()
+    return found.union_all(select(following).where(found.c.name.is_not(None)))

@@ -37,3 +37,4 @@ class Limits(RuntimeSettings):
     attempts: int = Field(ge=1, le=100)
     timeout: float | None = Field(gt=0, allow_inf_nan=False)
     output_hours: float = Field(gt=0, le=24 * 3650)
+    output_mb: float = Field(gt=0, le=2**20)

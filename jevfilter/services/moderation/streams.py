@@ -1,8 +1,8 @@
-"""Each tenant's four streams, with a function for each change to them."""
+"""Each tenant's streams, with a function for each change to them."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from jevfilter.broker.address import Address
 from jevfilter.broker.store import Argument, Store
@@ -10,8 +10,12 @@ from jevfilter.core.errors import RejectedError
 from jevfilter.services.moderation import items
 from jevfilter.services.moderation.items import Item, Revision
 
-Stream = Literal["in", "out", "dead", "notices"]
+Stream = Literal["in", "out", "dead", "notices", "requests", "trimmed"]
 STREAMS: tuple[Stream, ...] = ("in", "dead", "out", "notices")
+"""Those that hold items or events."""
+
+LONG_BYTES = (2000, 20_000)
+"""From these sizes on, an entry is long and very long."""
 
 _CALL_SECONDS = 10  # Each write may wait for a disk.
 
@@ -36,6 +40,39 @@ class Entry:
         if self.count > items.MAX_FIELDS:
             raise RejectedError("too_large", f"it has over {items.MAX_FIELDS} fields")
         return Item.read(self.fields)
+
+
+class Offer(NamedTuple):
+    """What a worker has room for."""
+
+    short: int
+    long: int
+    by_tenant: Sequence[tuple[str, int, int]]
+    """The tenants to take from, each with its room for long and for very long entries."""
+
+
+class CatchUp(NamedTuple):
+    """A subscriber's request for the events that it missed."""
+
+    tenant: str
+    name: str
+    after: str
+
+
+class Taken(NamedTuple):
+    entries: list[Entry]
+    word: str
+    """`more` if the script stopped early, and `suspect` if an entry must be run alone."""
+    empty: list[str]
+    """The tenants that have no entries at all."""
+    requests: list[CatchUp]
+
+
+class Bounds(NamedTuple):
+    """Of an output stream."""
+
+    ms: int
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -64,17 +101,18 @@ class Streams:
 
     async def read(
         self, tenant: str, after: dict[Stream, str], seconds: float
-    ) -> list[tuple[str, dict[str, str]]]:
+    ) -> list[tuple[Stream, str, dict[str, str]]]:
         """Give the next entries of some streams, and move the positions in `after` past them."""
         streams = {self.key(tenant, stream): stream for stream in after}
         command = ("XREAD", "COUNT", 500, "BLOCK", round(seconds * 1000), "STREAMS")
         found = await self.store.call(*command, *streams, *after.values(), blocks=seconds)
         entries = []
         for key, page in found or ():
-            after[streams[key.decode()]] = page[-1][0].decode()
+            after[stream := streams[key.decode()]] = page[-1][0].decode()
             for position, flat in page:
                 texts = [part.decode(errors="replace") for part in flat]
-                entries.append((position.decode(), dict(zip(texts[::2], texts[1::2], strict=True))))
+                fields = dict(zip(texts[::2], texts[1::2], strict=True))
+                entries.append((stream, position.decode(), fields))
         return entries
 
     async def tenants(self, stream: Stream) -> list[str]:
@@ -88,17 +126,30 @@ class Streams:
             if cursor == b"0":
                 return sorted(found)
 
-    async def take(
-        self, worker: str, tenants: Sequence[str], count: int, lease: float, is_idle: bool
-    ) -> tuple[list[Entry], str]:
-        """With a `lease`, first take what was held for longer with no renewal.
+    async def watch(self, arrived: Callable[[str | None], None]) -> None:
+        """Report each tenant whose input or requests change, or `None` for any, until a failure."""
 
-        The word that comes back is `more` if such entries remain, and `suspect` if one must be
-        run with nothing beside it.
-        """
-        limits = (round(lease * 1000), int(is_idle), items.MAX_BYTES, items.MAX_FIELDS)
-        found, word = await self._run("take", worker, count, *limits, *tenants)
-        return [Entry(e[0].decode(), e[1].decode(), *e[2:]) for e in found], word.decode()
+        def changed(keys: Sequence[bytes] | None) -> None:
+            if keys is None:
+                return arrived(None)
+            for key in keys:
+                if key.endswith((b":in", b":requests")):
+                    arrived(key.decode(errors="replace")[len(self._base) + 1 :].rpartition(":")[0])
+            return None
+
+        await self.store.watch(f"{self._base}:", changed)
+
+    async def take(self, worker: str, offer: Offer, lease: float, is_idle: bool) -> Taken:
+        """With a `lease`, first take what was held for longer with no renewal."""
+        limits = (round(lease * 1000), int(is_idle), items.MAX_BYTES, items.MAX_FIELDS, *LONG_BYTES)
+        rooms = (part for tenant in offer.by_tenant for part in tenant)
+        found, word, empty, asked = await self._run("take", worker, *offer[:2], *limits, *rooms)
+        return Taken(
+            [Entry(e[0].decode(), e[1].decode(), *e[2:]) for e in found],
+            word.decode(),
+            [name.decode() for name in empty],
+            [CatchUp(*(part.decode(errors="replace") for part in one)) for one in asked],
+        )
 
     async def renew(
         self, worker: str, entries: Sequence[Entry], *, release: bool = False
@@ -108,13 +159,25 @@ class Streams:
         return [entries[n] for n in await self._run("renew", worker, int(release), *pairs)]
 
     async def publish(
-        self, tenant: str, revisions: Sequence[Revision], keep_hours: float, *, acknowledge: bool
-    ) -> list[Revision]:
-        """Give those that were published."""
+        self, tenant: str, revisions: Sequence[Revision], bounds: Bounds, *, acknowledge: bool
+    ) -> tuple[list[Revision], int]:
+        """Give those that were published, and the time in the last one's position."""
         values = (value for revision in revisions for value in revision.values())
-        keep_ms = round(keep_hours * 3_600_000)
-        left = set(await self._run("publish", tenant, keep_ms, int(acknowledge), *values))
-        return [revision for revision in revisions if revision.id.encode() not in left]
+        last, places = await self._run("publish", tenant, *bounds, int(acknowledge), *values)
+        left = set(places)
+        return [r for n, r in enumerate(revisions) if n not in left], int(last.partition(b"-")[0])
+
+    async def request(self, asked: CatchUp) -> None:
+        fields = ("request", asked.name, "after", asked.after)
+        await self.store.call(
+            "XADD", self.key(asked.tenant, "requests"), "MAXLEN", 100, "*", *fields
+        )
+
+    async def resend(self, asked: CatchUp, page: Sequence[tuple[Revision, str]] | None) -> None:
+        """`None` says that the request makes no sense."""
+        values = (value for event, cursor in page or () for value in (cursor, *event.values()))
+        count = -1 if page is None else len(page)
+        await self._run("resend", asked.tenant, asked.name, count, *values)
 
     async def repeat(self, tenant: str, revisions: Sequence[Revision]) -> None:
         await self._run("repeat", tenant, *(v for revision in revisions for v in revision.values()))

@@ -4,7 +4,7 @@ import base64
 import binascii
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,7 @@ from jevfilter.core.names import without_password
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.policy import Policy
 from jevfilter.policy.files import BUILT_IN
+from jevfilter.policy.tables import PolicySource
 from jevfilter.policy.toml_file import TomlFile
 from jevfilter.services.moderation.items import checked_tenant
 from jevfilter.services.moderation.settings import Settings
@@ -27,6 +28,7 @@ logger = logging.getLogger("jevfilter")
 FORMAT_VERSION = 1
 
 _SHORTEST_SECRET = 16
+_MAX_BYTES = 20_000_000
 
 
 class _File(Model):
@@ -53,15 +55,12 @@ class Tenants:
         self._path = path
         self._named: dict[str | None, Settings] = {None: defaults}
         self._loaded: dict[str | None, Tenant] = {}
-        self._seen: object = None
+        self._files = set[Path]([path] if path else [])
+        self._seen: dict[Path, object] = {}
         self.problems: list[str] = []
         self._read()
         if self.problems:
             raise ConfigError("\n".join(self.problems))
-
-    @property
-    def names(self) -> list[str]:
-        return [name for name in self._named if name]
 
     def get(self, name: str) -> Tenant | None:
         """`None` for one whose own policy has never been readable: no other may stand in."""
@@ -78,20 +77,23 @@ class Tenants:
                     facts = {"tenant": name or "any other", "policy": tenant.policy.label}
                     logger.info("Reloaded", extra=facts)
 
-    def _state(self) -> object:
-        sources = {s for named in self._named.values() for s in _paths(named)}
-        return {path: _stamp(path) for path in (self._path, *sources) if path}
+    def _state(self) -> dict[Path, object]:
+        return {path: _stamp(path) for path in self._files}
 
     def _read(self) -> None:
         problems, named, loaded = [], self._named, {}
-        self._seen = self._state()
+        seen = self._state()
         try:
             named = {None: self._defaults} | (self._listed(self._path) if self._path else {})
         except ConfigError as error:
             problems.append(str(error))
+        sources = {path for settings in named.values() for path in _paths(settings)}
+        self._files = sources | ({self._path} if self._path else set())
+        self._seen = {path: seen[path] if path in seen else _stamp(path) for path in self._files}
+        policies: dict[object, Policy] = {}
         for name, settings in named.items():
             try:
-                loaded[name] = _load(settings)
+                loaded[name] = _load(settings, policies)
             except ConfigError as error:
                 problems.append(f"tenant {name}: {error}" if name else str(error))
                 if old := self._loaded.get(name):
@@ -102,7 +104,7 @@ class Tenants:
         self.problems = problems
 
     def _listed(self, path: Path) -> dict[str | None, Settings]:
-        file = TomlFile.read(path, "tenants file", ConfigError)
+        file = TomlFile.read(path, "tenants file", ConfigError, max_bytes=_MAX_BYTES)
         try:
             tenants = _File.model_validate(file.table(FORMAT_VERSION)).tenants
         except ValidationError as error:
@@ -129,13 +131,21 @@ def _stamp(path: Path) -> object:
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def _load(settings: Settings) -> Tenant:
-    policy = Policy.load(settings.policy)
-    shadow = Policy.load(settings.shadow) if settings.shadow else None
-    for one in filter(None, (policy, shadow)):
-        for rule in one.for_moderation().rules.values():
+def _policy(sources: Sequence[PolicySource], loaded: dict[object, Policy]) -> Policy:
+    """Tenants that name the same sources share one."""
+    key = tuple(source.label if isinstance(source, Policy) else source for source in sources)
+    if key not in loaded:
+        policy = Policy.load(sources)
+        for rule in policy.for_moderation().rules.values():
             if rule.judge:
                 resolve_judge(rule.judge)
+        loaded[key] = policy
+    return loaded[key]
+
+
+def _load(settings: Settings, policies: dict[object, Policy]) -> Tenant:
+    policy = _policy(settings.policy, policies)
+    shadow = _policy(settings.shadow, policies) if settings.shadow else None
     if not settings.webhook:
         return Tenant(settings, policy, shadow, b"")
     if not without_password(settings.webhook).startswith(("http://", "https://")):

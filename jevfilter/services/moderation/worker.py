@@ -41,7 +41,7 @@ class ModerationWorker(Service):
         store_text: Keep each item's text in the database.
         retention_days: Delete records after this long. By default they are kept.
         sample: The share of allowed and blocked items that is reviewed too.
-        concurrency: Items at once. By default, what the judge says keeps it busy.
+        concurrency: Short items at once. By default, what the judge says keeps it busy.
         attempts: Retries, while the judge answers others, before an item becomes a dead letter.
         timeout: Seconds to wait for each request to the judge.
         lease: Seconds of silence after which other workers take over this one's items.
@@ -49,6 +49,7 @@ class ModerationWorker(Service):
         output_hours: How long events stay in the output stream.
         metrics_port: Serve `/metrics`, `/healthz` and `/readyz` on this port.
         metrics_host: And on this address.
+        output_mb: The most that a tenant's output stream holds. Older events are in the database.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class ModerationWorker(Service):
         output_hours: float = 72,
         metrics_port: int | None = None,
         metrics_host: str = "127.0.0.1",
+        output_mb: float = 64,
     ) -> None:
         require_extra("The moderation worker", "moderation", *EXTRA)
         self._address = parse_queue(redis, None)

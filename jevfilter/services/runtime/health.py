@@ -11,6 +11,8 @@ from jevfilter.core.errors import not_judged
 logger = logging.getLogger("jevfilter")
 
 OUTAGES = {"unavailable", "overloaded"}
+ABOUT_THE_TEXT = {"too_long", "bad_input", "unreadable", "off_label", "abstained"}
+"""Asking again would not help. The policy's `not_judged` says what follows."""
 
 
 class Probes:

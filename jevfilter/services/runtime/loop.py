@@ -72,6 +72,10 @@ class WorkerLoop(ABC):
             return "draining"
         return f"no {min(self.retry.down)}" if self.retry.down else self.state()
 
+    async def probed_readiness(self) -> str:
+        """For `/readyz`. A worker may try what it would otherwise find out only from an item."""
+        return self.readiness
+
     def stop(self) -> None:
         """Take no more, and finish what is in flight. Called again, it requeues that at once."""
         self._stop_by = time.monotonic() + (0 if self.is_draining else self.settings.drain)

@@ -46,7 +46,7 @@ async def served(worker: WorkerLoop) -> AsyncIterator[None]:
         return web.Response(text="alive\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        state = worker.readiness
+        state = await worker.probed_readiness()
         return web.Response(text=f"{state}\n", status=200 if state == "ready" else 503)
 
     app = web.Application()

@@ -4,14 +4,28 @@ import asyncio
 import contextlib
 import gc
 import signal
+import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from jevfilter.services.runtime.loop import WorkerLoop
 
 GC_THRESHOLD = 20_000
 """Python's own, 700 objects, has the collector go through each batch in flight many times."""
+SWITCH_SECONDS = 0.0005
+"""With Python's own, 5 ms, a thread on a long text delays each step of every other request."""
+
+
+@contextlib.contextmanager
+def tuned_interpreter() -> Iterator[None]:
+    """For a process that is only a service."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(gc.set_threshold, *gc.get_threshold())
+        undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+        gc.set_threshold(GC_THRESHOLD)
+        sys.setswitchinterval(SWITCH_SECONDS)
+        yield
 
 
 class Service(ABC):
@@ -44,8 +58,7 @@ class Service(ABC):
                 for number in (signal.SIGTERM, signal.SIGINT):
                     previous = signal.signal(number, lambda *_: self.stop())
                     handlers.callback(signal.signal, number, previous)
-                handlers.callback(gc.set_threshold, *gc.get_threshold())
-                gc.set_threshold(GC_THRESHOLD)
+                handlers.enter_context(tuned_interpreter())
             asyncio.run(self.arun())
 
     def stop(self) -> None:

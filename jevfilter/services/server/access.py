@@ -1,7 +1,9 @@
 """Who is calling: API keys, and their tenants."""
 
 import re
+from collections.abc import Hashable
 
+from fastapi import Request
 from starlette.datastructures import Headers
 
 from jevfilter.services.moderation.accounts import Accounts, Key, token_digest
@@ -29,12 +31,14 @@ class Access:
     def refresh(self) -> None:
         self._keys = {key.digest: key for key in self._accounts.api_keys()}
 
-    def tenant(self, headers: Headers) -> str:
+    def identify(self, request: Request) -> tuple[str, Hashable]:
+        """Give the tenant, and who shares the load: the key, or without keys the address."""
+        headers = request.headers
         if not self._keys:
             self._check_local(headers)
             if self._per_minute:
                 self._rates.spend(None, self._per_minute)
-            return "default"
+            return "default", (request.scope["client"] or [None])[0]
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise ApiError(401, "no_key", "send an API key, as `Authorization: Bearer KEY`")
@@ -42,7 +46,7 @@ class Access:
             raise ApiError(401, "wrong_key", "the API key is unknown or revoked")
         if per_minute := key.per_minute or self._per_minute:
             self._rates.spend(key.name, per_minute)
-        return key.tenant
+        return key.tenant, key.name
 
     def _check_local(self, headers: Headers) -> None:
         """A web page can reach localhost through its visitor's browser, and under its own name."""

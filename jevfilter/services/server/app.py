@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from jevfilter.core.errors import JevFilterError
 from jevfilter.core.version import __version__
 from jevfilter.services.runtime.metrics import METRICS_TYPE
-from jevfilter.services.server import cohere, jev, native, openai, review
+from jevfilter.services.server import cohere, jev, native, openai, review, tei
 from jevfilter.services.server.backend import Backend
 from jevfilter.services.server.errors import ApiError, own_shape, respond
 
@@ -28,14 +28,21 @@ async def health() -> str:
     return "alive\n"
 
 
-@_operations.get("/readyz", response_class=PlainTextResponse)
+@_operations.get(
+    "/readyz",
+    response_class=PlainTextResponse,
+    responses={503: {"description": "What is missing."}},
+)
 async def readiness(request: Request) -> Response:
-    """Whether the judge can answer."""
+    """Whether the judge can answer, and the database takes writes."""
+    backend: Backend = request.app.state.backend
+    state = "no judge"
     with contextlib.suppress(JevFilterError, TimeoutError):
         async with asyncio.timeout(2):
-            if not (await request.app.state.backend.judge.adescribe()).problem:
-                return PlainTextResponse("ready\n")
-    return PlainTextResponse("no judge\n", 503)
+            state = state if (await backend.judge.adescribe()).problem else "ready"
+    if state == "ready" and not await backend.write_probe.passes():
+        state = "no database"
+    return PlainTextResponse(f"{state}\n", 200 if state == "ready" else 503)
 
 
 @_operations.get("/metrics", response_class=PlainTextResponse)
@@ -58,7 +65,7 @@ def create_app(backend: Backend) -> FastAPI:
         yield
         refreshing.cancel()
 
-    routers = (cohere.router, openai.router, jev.router, native.router, _operations)
+    routers = (cohere.router, tei.router, openai.router, jev.router, native.router, _operations)
     app = FastAPIOffline(
         title="jevfilter",
         version=__version__,

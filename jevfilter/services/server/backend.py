@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 from dataclasses import dataclass, field
 
 from fastapi import Request
 
+from jevfilter._util.pools import SETTINGS
 from jevfilter.core.errors import NotJudgedError
 from jevfilter.judges.base import Judge
 from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.readiness import WriteProbe
 from jevfilter.services.moderation.tenants import Tenants
 from jevfilter.services.server.access import Access
 from jevfilter.services.server.errors import ApiError
@@ -42,13 +45,17 @@ class Backend:
     metrics: Metrics = field(default_factory=Metrics)
     logins: Rates = field(default_factory=Rates)
 
+    @functools.cached_property
+    def write_probe(self) -> WriteProbe:
+        return WriteProbe(self.database)
+
     async def keep_fresh(self) -> None:
         """Follow changes to keys and policies. While the database is away, the last keys hold."""
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
-            await asyncio.to_thread(self.tenants.refresh)
             with contextlib.suppress(NotJudgedError):
-                await asyncio.to_thread(self.access.refresh)
+                await SETTINGS.run(self.access.refresh)
+            await SETTINGS.run(self.tenants.refresh)
 
 
 @dataclass(slots=True)
@@ -67,7 +74,7 @@ class Call:
     async def reserve(self, texts: int) -> None:
         """Say how many texts it brings, before they are judged."""
         load = self.backend.load
-        load.reserve(self.reservation, texts)
+        load.reserve(self.reservation, max(texts, 1))
         load.capacity = (await self.backend.judge.adescribe()).capacity
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fastapi import Response
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from jevfilter.core.errors import JevFilterError, NotJudgedError, RejectedError
 
@@ -85,6 +85,15 @@ def respond(error: ApiError, shape: Shape) -> Response:
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return Response(json.dumps(body), status, headers, "application/json")
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+
+class OwnError(BaseModel):
+    error: Problem
 
 
 def own_shape(error: ApiError) -> tuple[int, object]:

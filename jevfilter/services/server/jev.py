@@ -19,6 +19,8 @@ MAX_QUESTIONS = 256
 MAX_OPTIONS = 255
 
 _MODEL = {"name": "jevfilter", "description": "This server's judge.", "release_date": "2026-12-25"}
+_AS_OPENAI = {"id": _MODEL["name"], "object": "model", "created": 0, "owned_by": "jevfilter"}
+_MODELS = {"models": [_MODEL], "object": "list", "data": [_AS_OPENAI]}
 _TYPES = {"too_long": "max_tokens_exceeded", "too_large": "max_tokens_exceeded"}
 _STATUS_TYPES = {401: "authentication_error", 403: "authentication_error", 429: "rate_limit_error"}
 
@@ -35,7 +37,17 @@ def _shape(error: ApiError) -> tuple[int, object]:
     return error.status, {"detail": {"error_type": kind, "message": error.message}}
 
 
-router = middleware.router("Jev", _shape)
+class JevProblem(middleware.Reply):
+    error_type: str
+    message: str
+
+
+class JevError(middleware.Reply):
+    detail: JevProblem | list[dict[str, Any]]
+    """A list for a body that is not valid."""
+
+
+router = middleware.router("Jev", _shape, JevError)
 
 
 class Sides(middleware.Body):
@@ -111,6 +123,10 @@ class Score(middleware.Body):
 
 
 class SystemOne(middleware.Body):
+    model_config = middleware.example(
+        state="I love it!", questions={"happy": {"type": "noul", "instructions": "Is it praise?"}}
+    )
+
     model: str | None = None
     """Any name. The server's judge answers."""
 
@@ -121,7 +137,51 @@ class SystemOne(middleware.Body):
     )
 
 
-@router.post("/v1/systemone")
+class NoulAnswer(middleware.Reply):
+    type: Literal["noul"]
+    noul: float
+    """The probability of yes."""
+
+
+class ChoiceAnswer(middleware.Reply):
+    type: Literal["choice"]
+    choice: str
+    confidence: float
+    probabilities: dict[str, float]
+
+
+class ScoreAnswer(middleware.Reply):
+    type: Literal["score"]
+    score: float
+    confidence: float
+    legend: dict[str, _Text]
+    probabilities: dict[str, float]
+
+
+class Answered(middleware.Reply):
+    model_config = middleware.example(
+        model="local-…",
+        usage={"input_tokens": 7, "output_tokens": 1},
+        answers={"happy": {"type": "noul", "noul": 0.98}},
+    )
+
+    model: str
+    """The judge's fingerprint."""
+    usage: dict[str, int]
+    answers: dict[str, NoulAnswer | ChoiceAnswer | ScoreAnswer]
+
+
+class Models(middleware.Reply):
+    model_config = middleware.example(**_MODELS)
+
+    models: list[dict[str, str]]
+    """As Jev lists them."""
+    object: Literal["list"]
+    data: list[dict[str, str | int]]
+    """As OpenAI lists them."""
+
+
+@router.post("/v1/systemone", response_model=Answered)
 async def system_one(body: SystemOne, request: Request) -> Response:
     """Answer yes/no, choice and score questions about a state, of any length."""
     call, text = Call.of(request), middleware.as_text(body.state)
@@ -145,11 +205,10 @@ async def system_one(body: SystemOne, request: Request) -> Response:
     )
 
 
-@router.get("/v1/models")
+@router.get("/v1/models", response_model=Models)
 async def models(request: Request) -> Response:
     """One model. Requests may name any."""
-    as_openai = {"id": _MODEL["name"], "object": "model", "created": 0, "owned_by": "jevfilter"}
-    return middleware.reply({"models": [_MODEL], "object": "list", "data": [as_openai]})
+    return middleware.reply(_MODELS)
 
 
 def _question(name: str, theirs: Noul | Choice | Score) -> ours.Question:

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jevfilter.services.server.errors import ApiError
 
@@ -12,7 +12,10 @@ STANDING_SECONDS = 5.0
 
 MAX_PENDING_BYTES = 128 * 2**20
 
+_OVERDRAFT = 4
+"""Callers below their share may take the total to this many budgets."""
 _MOST_CALLERS = 100_000
+_MOST_REQUESTS = 2000
 
 
 class Rates:
@@ -32,54 +35,98 @@ class Rates:
             message = f"over the limit of {per_minute:g} a minute"
             raise ApiError(429, "rate_limited", message, retry_after=(1 - tokens) * 60 / per_minute)
 
+    def refund(self, caller: Hashable) -> None:
+        if bucket := self._buckets.get(caller):
+            self._buckets[caller] = bucket[0] + 1, bucket[1]
+
 
 @dataclass(slots=True, eq=False)
-class Reservation:
-    since: float
-    texts: int = 1
+class Usage:
+    """What is in flight: of one request, of one caller, or in all."""
+
+    texts: int = 0
     size: int = 0
 
 
+@dataclass(slots=True, eq=False)
+class _Caller(Usage):
+    requests: int = 0
+    started: dict[int, dict["Reservation", float]] = field(default_factory=dict)
+    """When each request was passed to the judge, by the number of digits in its size."""
+
+
+@dataclass(slots=True, eq=False)
+class Reservation(Usage):
+    caller: Hashable = None
+    peers: dict["Reservation", float] | None = None
+
+
 class Load:
-    """Refuses before a body is read, what would only lengthen the queue."""
+    """Refuses what would only lengthen the queue, and refuses it to those who filled it.
+
+    A budget binds a caller only once that caller has an equal share of it.
+    """
 
     def __init__(self, max_texts: float) -> None:
         self.capacity = 1
-        self.texts = 0
         self._max_texts = max_texts
-        self._bytes = 0
-        self._reservations: dict[Reservation, None] = {}
+        self._all = Usage()
+        self._callers: dict[Hashable, _Caller] = {}
 
-    def enter(self, size: int) -> Reservation:
-        """`size` is the most that the body can come to."""
-        now, count = time.monotonic(), len(self._reservations)
-        is_full = self.texts >= self._max_texts or self._bytes >= MAX_PENDING_BYTES
-        if not is_full and count > self.capacity:
-            middle = next(itertools.islice(self._reservations, count // 2, None))
-            is_full = now - middle.since > STANDING_SECONDS
-        if is_full:
+    @property
+    def texts(self) -> int:
+        return self._all.texts
+
+    def enter(self, caller: Hashable) -> Reservation:
+        """Before the body is read. Until some of it arrives, a request costs next to nothing."""
+        own = self._callers.get(caller) or _Caller()
+        is_full = self._is_over(own.texts, self._all.texts, self._max_texts)
+        if is_full or own.requests >= max(self._max_texts, _MOST_REQUESTS):
             raise _overloaded()
-        reservation = Reservation(now, size=size)
-        self._reservations[reservation] = None
-        self.texts += 1
-        self._bytes += size
-        return reservation
+        self._callers[caller] = own
+        own.requests += 1
+        return Reservation(caller=caller)
 
-    def resize(self, reservation: Reservation, size: int) -> None:
-        self._bytes += size - reservation.size
-        reservation.size = size
+    def receive(self, reservation: Reservation, size: int) -> None:
+        """Count bytes of a body as they arrive, or as it expands."""
+        own = self._callers[reservation.caller]
+        others = own.size - reservation.size, self._all.size - reservation.size
+        if self._is_over(*others, MAX_PENDING_BYTES):
+            raise _overloaded()
+        for usage in (reservation, own, self._all):
+            usage.size += size
 
     def reserve(self, reservation: Reservation, texts: int) -> None:
-        """A request of any size gets in while there is some room, so that none is starved."""
-        if self.texts - reservation.texts >= self._max_texts:
+        """A request of any size gets in while there is some room, so that none is starved.
+
+        Only requests of about its own size count as a standing queue, so short overtakes long.
+        """
+        own, now = self._callers[reservation.caller], time.monotonic()
+        peers = own.started.setdefault(len(str(reservation.size)), {})
+        is_standing = len(peers) > self.capacity and (
+            now - next(itertools.islice(peers.values(), len(peers) // 2, None)) > STANDING_SECONDS
+        )
+        if is_standing or self._is_over(own.texts, self._all.texts, self._max_texts):
             raise _overloaded()
-        self.texts += max(texts, 1) - reservation.texts
-        reservation.texts = max(texts, 1)
+        reservation.peers, peers[reservation] = peers, now
+        for usage in (reservation, own, self._all):
+            usage.texts += texts
 
     def leave(self, reservation: Reservation) -> None:
-        del self._reservations[reservation]
-        self.texts -= reservation.texts
-        self._bytes -= reservation.size
+        own = self._callers[reservation.caller]
+        for usage in (own, self._all):
+            usage.texts -= reservation.texts
+            usage.size -= reservation.size
+        if reservation.peers:
+            del reservation.peers[reservation]
+        own.requests -= 1
+        if not own.requests:
+            del self._callers[reservation.caller]
+
+    def _is_over(self, own: int, total: int, budget: float) -> bool:
+        if total < budget:
+            return False
+        return own * len(self._callers) >= budget or total >= _OVERDRAFT * budget
 
 
 def _overloaded() -> ApiError:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
+from jevfilter._util.pools import Pool
 from jevfilter.services.server import bodies
 from jevfilter.services.server.backend import MAX_TEXTS, Backend, Call
 from jevfilter.services.server.errors import Shape, api_error, respond
@@ -26,16 +27,24 @@ Texts = Annotated[list[str], Field(max_length=MAX_TEXTS)]
 
 _CLIENT_LEFT = 499
 _UNWATCHED_SECONDS = 0.02  # Work that ends sooner is not worth a task to watch its connection.
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"description": "Refused."},
-    "503": {"description": "Not judged. Try again."},
-}
+_blocking_routes = Pool("routes", 8)
 
 
 class Body(BaseModel):
     """Another service's request. What we have no use for is left aside."""
 
     model_config = ConfigDict(strict=True, use_attribute_docstrings=True)
+
+
+class Reply(BaseModel):
+    """Documents a reply. Routes build theirs as plain values, which is faster."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+def example(**fields: Any) -> ConfigDict:
+    """A model's `model_config`, with an example for /docs."""
+    return ConfigDict(json_schema_extra={"examples": [fields]})
 
 
 def new_id() -> str:
@@ -52,7 +61,7 @@ def reply(body: object, status: int = 200, headers: dict[str, str] | None = None
     return Response(to_json(body, inf_nan_mode="null"), status, headers, "application/json")
 
 
-def router(tag: str, shape: Shape, admit: Admit | None = None) -> APIRouter:
+def router(tag: str, shape: Shape, error: type[BaseModel], admit: Admit | None = None) -> APIRouter:
     """Routes that fail in one dialect's shape. By default they are entered with an API key.
 
     FastAPI routes to them and documents them. A route takes `request` and perhaps `body`, which is
@@ -65,7 +74,7 @@ def router(tag: str, shape: Shape, admit: Admit | None = None) -> APIRouter:
             endpoint, path = self.endpoint, self.path
             model = get_type_hints(endpoint).get("body")
             if not inspect.iscoroutinefunction(endpoint):
-                endpoint = functools.partial(asyncio.to_thread, endpoint)
+                endpoint = functools.partial(_blocking_routes.run, endpoint)
 
             def call(request: Request, data: bytes) -> Awaitable[Response]:
                 body = {"body": bodies.parse(model, data)} if model else {}
@@ -87,18 +96,20 @@ def router(tag: str, shape: Shape, admit: Admit | None = None) -> APIRouter:
 
             return handle
 
-    return APIRouter(route_class=Route, tags=[tag], responses=_ERRORS)
+    responses: dict[int | str, dict[str, Any]] = {
+        status: {"model": error, "description": meaning}
+        for status, meaning in (("4XX", "Refused."), ("503", "Not judged. Try again."))
+    }
+    return APIRouter(route_class=Route, tags=[tag], responses=responses)
 
 
 async def _with_key(backend: Backend, request: Request, handler: Handler) -> Response:
-    headers, limit = request.headers, backend.max_body_bytes
-    tenant = backend.access.tenant(headers)
-    length = headers.get("content-length", "0" if request.method == "GET" else "")
-    reservation = backend.load.enter(min(int(length), limit) if length.isdecimal() else limit)
+    tenant, caller = backend.access.identify(request)
+    reservation = backend.load.enter(caller)
     try:
         request.scope["jevfilter.call"] = Call(backend, tenant, reservation)
-        data = await bodies.read(request, limit)
-        backend.load.resize(reservation, len(data))
+        count = functools.partial(backend.load.receive, reservation)
+        data = await bodies.read(request, backend.max_body_bytes, count)
         with _until_it_leaves(request):
             return await handler(request, data)
     finally:

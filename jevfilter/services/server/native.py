@@ -1,21 +1,21 @@
 """Our own routes. They can say "not judged", so they follow the policy where the dialects fail."""
 
-import asyncio
 from typing import Literal
 
 from fastapi import Request, Response
 from pydantic import ConfigDict, Field
 
 from jevfilter._util.model import Probability
+from jevfilter._util.pools import DATABASE
 from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict
 from jevfilter.services.moderation.audit import Audit, Known
 from jevfilter.services.moderation.client import ModerationClient
 from jevfilter.services.moderation.items import Item, ModerationEvent, checked_id, digest_of
-from jevfilter.services.server import middleware
+from jevfilter.services.server import examples, middleware
 from jevfilter.services.server.backend import Call
-from jevfilter.services.server.errors import ApiError, own_shape
+from jevfilter.services.server.errors import ApiError, OwnError, own_shape
 
-router = middleware.router("jevfilter", own_shape)
+router = middleware.router("jevfilter", own_shape, OwnError)
 
 
 class _Body(middleware.Body):
@@ -24,6 +24,10 @@ class _Body(middleware.Body):
 
 class Filtering(_Body):
     """What is left out takes its value from the server's policy."""
+
+    model_config = middleware.example(
+        query="Where is Paris?", documents=["Tyres wear out.", "Paris is in France."]
+    )
 
     query: str
     documents: middleware.Texts
@@ -40,6 +44,10 @@ class Filtering(_Body):
 
 
 class Filtered(_Body):
+    model_config = middleware.example(
+        kept=[1], verdicts=[examples.DROPPED, examples.KEPT], sufficiency=None
+    )
+
     kept: tuple[int, ...]
     """The indices of the documents to pass on."""
 
@@ -49,6 +57,8 @@ class Filtered(_Body):
 
 
 class Content(_Body):
+    model_config = middleware.example(text="Lovely ride on Sunday!", context="How was the ride?")
+
     text: str
     context: str = ""
     sources: middleware.Texts | None = None
@@ -57,11 +67,15 @@ class Content(_Body):
 
 
 class Submission(Content):
+    model_config = middleware.example(id="post-1", text="Lovely ride on Sunday!")
+
     id: str
     """Yours. Submitting it again is harmless."""
 
 
 class Submitted(_Body):
+    model_config = middleware.example(id="post-1")
+
     id: str
 
 
@@ -80,7 +94,9 @@ async def filter_documents(body: Filtering, request: Request) -> Response:
     )
 
 
-@router.post("/v1/moderate", response_model=ModerationVerdict)
+@router.post(
+    "/v1/moderate", response_model=ModerationVerdict, responses=examples.shown(examples.ALLOWED)
+)
 async def moderate(body: Content, request: Request) -> Response:
     """Allow, review or block a text, now. Nothing is recorded."""
     call = Call.of(request)
@@ -106,7 +122,11 @@ async def submit(body: Submission, request: Request) -> Response:
     return middleware.reply(Submitted(id=item.id), 202)
 
 
-@router.get("/v1/moderation/items/{id:path}", response_model=ModerationEvent)
+@router.get(
+    "/v1/moderation/items/{id:path}",
+    response_model=ModerationEvent,
+    responses=examples.shown(examples.EVENT),
+)
 async def fetch(id: str, request: Request) -> Response:
     """Give an item's latest event. Until it has a verdict, and as a dead letter, it is a 404."""
     known = await _known(Call.of(request), id)
@@ -119,4 +139,4 @@ async def fetch(id: str, request: Request) -> Response:
 
 async def _known(call: Call, item_id: str) -> Known | None:
     audit = Audit(call.backend.database)
-    return (await asyncio.to_thread(audit.known, call.tenant, [checked_id(item_id)])).get(item_id)
+    return (await DATABASE.run(audit.known, call.tenant, [checked_id(item_id)])).get(item_id)

@@ -29,7 +29,18 @@ def _shape(error: ApiError) -> tuple[int, object]:
     return status, {"error": {"message": error.message, "type": kind, "param": None, "code": code}}
 
 
-router = middleware.router("OpenAI", _shape)
+class OpenAiProblem(middleware.Reply):
+    message: str
+    type: str
+    param: None
+    code: str
+
+
+class OpenAiError(middleware.Reply):
+    error: OpenAiProblem
+
+
+router = middleware.router("OpenAI", _shape, OpenAiError)
 
 
 class Block(middleware.Body):
@@ -38,6 +49,8 @@ class Block(middleware.Body):
 
 
 class Moderation(middleware.Body):
+    model_config = middleware.example(input=["Lovely ride on Sunday!"])
+
     model: str | None = None
     """Any name. The server's judge answers."""
 
@@ -45,7 +58,32 @@ class Moderation(middleware.Body):
     """A list of strings gets a result for each. A list of blocks is one text."""
 
 
-@router.post("/v1/moderations")
+class ModerationResult(middleware.Reply):
+    flagged: bool
+    """Whether the action is review or block."""
+    categories: dict[str, bool]
+    category_scores: dict[str, float]
+    category_applied_input_types: dict[str, list[str]]
+    jevfilter: dict[str, Any]
+    """Our own verdict."""
+
+
+class Moderated(middleware.Reply):
+    model_config = middleware.example(
+        id="modr-1",
+        model="safety@0123456789ab",
+        results=[
+            {"flagged": False, "categories": {"hate": False}, "category_scores": {"hate": 0.01}}
+            | {"category_applied_input_types": {"hate": ["text"]}, "jevfilter": {"action": "allow"}}
+        ],
+    )
+
+    id: str
+    model: str
+    results: list[ModerationResult]
+
+
+@router.post("/v1/moderations", response_model=Moderated)
 async def moderations(body: Moderation, request: Request) -> Response:
     """Moderate texts under the tenant's policy. Each category is the rule of that name.
 
@@ -72,10 +110,11 @@ def _texts(body: Moderation) -> list[str]:
 
 
 def _result(table: ModerationPolicy, verdict: ModerationVerdict) -> dict[str, Any]:
-    if failure := verdict.not_judged:
+    if (failure := verdict.not_judged) and not verdict.fired:  # What a part has earned stands.
         raise NotJudgedError(failure)
-    rules, results = table.rules_for(verdict.fingerprint), verdict.rules
-    names = dict.fromkeys([*CATEGORIES, *rules])
+    results, names = verdict.rules, dict.fromkeys([*CATEGORIES, *verdict.rules])
+    fitted = table.rules_for(verdict.fingerprint).items()
+    rules = {name: rule for name, rule in fitted if results[name].confidence is not None}
     return {
         "flagged": verdict.action != "allow",
         "categories": {

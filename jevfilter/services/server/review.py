@@ -1,6 +1,5 @@
 """The review page, and the calls that it makes. They are not a public API."""
 
-import asyncio
 import time
 from importlib.resources import files
 from typing import Any, Literal
@@ -15,14 +14,15 @@ from jevfilter.services.moderation.audit import Audit
 from jevfilter.services.moderation.database import Database, DuplicateError
 from jevfilter.services.moderation.items import Item, checked_id
 from jevfilter.services.moderation.reviews import MAX_COUNTED, NotHeldError, Reviews
-from jevfilter.services.server import bodies, middleware
+from jevfilter.services.server import bodies, logins, middleware
 from jevfilter.services.server.backend import Backend
-from jevfilter.services.server.errors import ApiError, own_shape
+from jevfilter.services.server.errors import ApiError, OwnError, own_shape
 
 COOKIE = "jevfilter_review"
+DEVICE_COOKIE = "jevfilter_device"
 
 _MAX_BODY_BYTES = 10_000
-_LOGINS_A_MINUTE = 10
+_DEVICE_SECONDS = 365 * 86400
 _FILES = {"": "text/html", "page.css": "text/css", "page.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -48,7 +48,7 @@ async def _from_the_page(
     return response
 
 
-router = middleware.router("review", own_shape, _from_the_page)
+router = middleware.router("review", own_shape, OwnError, _from_the_page)
 page = APIRouter()
 
 
@@ -74,19 +74,19 @@ async def file(name: str) -> Response:
 @router.post("/review/login")
 async def log_in(body: Login, request: Request) -> Response:
     backend: Backend = request.app.state.backend
-    backend.logins.spend(("from", request.client and request.client.host), 6 * _LOGINS_A_MINUTE)
-    backend.logins.spend(("as", body.name), _LOGINS_A_MINUTE)
-    token = await asyncio.to_thread(Accounts(backend.database).log_in, body.name, body.password)
-    if not token:
-        raise ApiError(401, "no_login", "the name or the password is wrong")
-    response, is_https = (
-        middleware.reply({}),
-        request.headers.get("origin", "").startswith("https:"),
+    token, device = await logins.log_in(
+        Accounts(backend.database),
+        backend.logins,
+        body.name,
+        body.password,
+        host=request.client.host if request.client else "",
+        device=request.cookies.get(DEVICE_COOKIE, ""),
     )
+    response = middleware.reply({})
+    is_https = request.headers.get("origin", "").startswith("https:")
     # With no path, the browser keeps it to the page's folder, wherever a proxy has put that.
-    response.set_cookie(
-        COOKIE, token, LOGIN_SECONDS, path=None, secure=is_https, httponly=True, samesite="strict"
-    )
+    for cookie in ((COOKIE, token, LOGIN_SECONDS), (DEVICE_COOKIE, device, _DEVICE_SECONDS)):
+        response.set_cookie(*cookie, path=None, secure=is_https, httponly=True, samesite="strict")
     return response
 
 

@@ -1,6 +1,5 @@
 """Runs the server on a socket."""
 
-import gc
 import ipaddress
 import logging
 import socket
@@ -8,9 +7,10 @@ import socket
 import uvicorn
 
 from jevfilter.core.errors import ConfigError
-from jevfilter.services.runtime.service import GC_THRESHOLD
+from jevfilter.services.runtime.service import tuned_interpreter
 from jevfilter.services.server.app import create_app
 from jevfilter.services.server.backend import Backend
+from jevfilter.services.server.connections import Connection
 
 logger = logging.getLogger("jevfilter")
 
@@ -40,6 +40,7 @@ def server_for(backend: Backend) -> uvicorn.Server:
         log_config=None,
         access_log=False,
         server_header=False,
+        http=Connection,
         ws="none",
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
@@ -51,5 +52,5 @@ def serve(backend: Backend, listener: socket.socket) -> None:
     facts = {"url": f"http://{f'[{host}]' if ':' in host else host}:{port}"}
     facts |= {"judge": backend.judge.name, "database": str(backend.database.name)}
     logger.info("Listening", extra=facts | {"needs_keys": backend.access.has_keys})
-    gc.set_threshold(GC_THRESHOLD)
-    server_for(backend).run([listener])
+    with tuned_interpreter():
+        server_for(backend).run([listener])

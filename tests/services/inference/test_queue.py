@@ -405,3 +405,18 @@ def test_limits_are_refused_before_redis_sees_them(queue):
 def test_a_workers_settings_are_checked(options, message):
     with pytest.raises(ConfigError, match=message):
         Worker(**{"judge": ScriptedJudge()} | options)
+
+
+def test_one_tenants_long_items_leave_room_for_anothers(queue):
+    queue.worker(judge := GatedJudge(capacity=4))
+    client = RedisJudge(queue.url)
+    with ThreadPoolExecutor(1) as thread:
+        flood = [request(f"{'hold ' * 5000}{number}", tenant="noisy") for number in range(40)]
+        answers = thread.submit(client.ask_many, flood)
+        try:
+            wait_for(lambda: len(judge.requests) >= 4)
+            assert client.ask(request("short", timeout=20)).answers["q"].judged
+            assert len(judge.requests) < 15
+        finally:
+            judge.gate.set()
+        assert all(response.answers["q"].judged for response in answers.result())

@@ -220,7 +220,7 @@ def test_retention_spares_what_waits_for_review(service, any_database, monkeypat
 def test_webhooks_are_signed_and_retried_and_survive_a_restart(service, any_database, monkeypatch):
     secret = f"whsec_{base64.b64encode(bytes(range(32))).decode()}"
     monkeypatch.setenv("JEVFILTER_WEBHOOK_SECRET", secret)
-    monkeypatch.setattr("jevfilter.services.moderation.relay._FIRST_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr("jevfilter.services.moderation.delivery._FIRST_RETRY_SECONDS", 0.02)
     monkeypatch.setattr("jevfilter.services.moderation.webhooks.TIMEOUT_SECONDS", 1)
     status, posts = [307], []
 

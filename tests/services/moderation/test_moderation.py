@@ -34,7 +34,7 @@ def _short_pauses(monkeypatch):
     monkeypatch.setattr("jevfilter.services.moderation.loop._RETRY_SECONDS", (0.01, 0.05))
     monkeypatch.setattr("jevfilter.services.moderation.loop._OUTAGE_SECONDS", (0.01, 0.05))
     monkeypatch.setattr("jevfilter.services.moderation.maintenance._RELOAD_SECONDS", 0.05)
-    monkeypatch.setattr("jevfilter.services.moderation.maintenance._SEARCH_SECONDS", 0.05)
+    monkeypatch.setattr("jevfilter.services.moderation.arrivals._SEARCH_SECONDS", 0.05)
 
 
 def actions(events):
@@ -426,10 +426,11 @@ def test_it_warns_of_a_redis_that_forgets(service, caplog):
     wait_for(lambda: "Set appendonly to yes" in caplog.text)
 
 
-def test_nothing_is_lost_when_each_process_is_killed(tmp_path):
-    tally = chaos.run(tmp_path, str(tmp_path / "audit.sqlite"), 3000, rounds=1)
-    assert tally.kills == {"moderator": 1, "model": 1, "redis": 1}
-    assert (tally.one_record, tally.published, tally.dead_letters) == (3000, 3000, 0)
+@pytest.mark.parametrize(("kind", "faults"), [("sqlite", 5), ("postgresql", 6)])
+def test_nothing_is_lost_when_each_process_is_killed_and_each_disk_fills(tmp_path, kind, faults):
+    tally = chaos.run(tmp_path, kind, 12_000, rounds=1)
+    assert (len(tally.faults), tally.from_database > 0) == (faults, True)
+    assert (tally.one_record, tally.published, tally.dead_letters) == (12_000, 12_000, 0)
     lines = (tmp_path / "moderators.log").read_text().splitlines()
     assert all("Comment number" not in json.dumps(json.loads(line)) for line in lines)
 

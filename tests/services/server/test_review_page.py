@@ -101,7 +101,7 @@ def test_nobody_sees_what_is_not_theirs_and_another_site_changes_nothing(service
     second.get_by_label("Tenant").select_option("acme")
     expect(second.locator("#id")).to_have_text("acme's")
 
-    (cookie,) = first.context.cookies()
+    (cookie,) = (c for c in first.context.cookies() if c["name"] == "jevfilter_review")
     assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Strict", "/review")
     desk, page_only = f"{url}/review/desk", {"X-Jevfilter-Review": "1"}
     own = {"Cookie": f"{cookie['name']}={cookie['value']}"}
@@ -131,10 +131,3 @@ def test_nobody_sees_what_is_not_theirs_and_another_site_changes_nothing(service
     expect(first.locator("#login")).to_be_visible()
     assert "0.6" not in first.locator("#text").text_content()
     assert post(desk, {"do": "look"}, **own, **page_only)[0] == 401
-
-
-def test_guessing_a_password_is_slowed(service, monkeypatch):
-    monkeypatch.setattr("jevfilter.services.server.review._LOGINS_A_MINUTE", 2)
-    login, guess = f"{service.server()}/review/login", {"name": "first", "password": "guess"}
-    statuses = [post(login, guess, **{"X-Jevfilter-Review": "1"})[0] for _ in range(3)]
-    assert statuses == [401, 401, 429]

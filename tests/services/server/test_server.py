@@ -38,7 +38,7 @@ PASSAGES = ["Tyres wear out.", "Paris is the capital of France.", "France is in 
 THREAT = "I will find you and kill you."
 NOUL = {"q": {"type": "noul", "instructions": "Is it?"}}
 BODIES = {
-    "/v2/rerank": lambda text: {"query": "query", "documents": ["fine", text]},
+    "/v2/rerank": lambda text: {"query": "query", "documents": [text]},
     "/v1/rerank": lambda text: {"query": "query", "documents": [{"text": text}]},
     "/v1/moderations": lambda text: {"input": ["fine", text]},
     "/v1/systemone": lambda text: {"state": text, "questions": NOUL},
@@ -167,10 +167,11 @@ def test_jevcompats_suite(service, tmp_path):
     assert others.keys() == {"auth.ignored-when-off", "errors.shape"}, done.stdout
 
 
-def test_schemathesis_finds_no_server_error(service, tmp_path):
+def test_schemathesis_finds_no_server_error_and_no_reply_unlike_its_schema(service, tmp_path):
     url = service.server(ScriptedJudge(any_question))
     command = [BIN / "schemathesis", "run", f"{url}/openapi.json", "--seed", "1", "-n", "25"]
-    command += ["--checks", "not_a_server_error", "--phases", "coverage,fuzzing"]
+    command += ["--checks", "not_a_server_error,response_schema_conformance"]
+    command += ["--phases", "examples,coverage,fuzzing"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 300
@@ -182,8 +183,9 @@ def test_not_judged_is_a_status_to_retry_and_a_limit_is_a_4xx(service, path):
     script = {cause: NotJudged(cause=cause, message="the limit is 26") for cause in causes}
     url = service.server(ScriptedJudge(script | {"crash": ValueError("private")}, default=0.1))
     replies = [httpx.post(url + path, json=BODIES[path](text)) for text in ["crash", *causes]]
-    assert [reply.status_code for reply in replies] == [503, 503, 429, 503, 400]
-    assert [reply.headers.get("retry-after") for reply in replies] == ["1"] * 4 + [None]
+    statuses = [503, 503, 429, 200, 200] if "rerank" in path else [503, 503, 429, 503, 400]
+    assert [reply.status_code for reply in replies] == statuses
+    assert all(("retry-after" in r.headers) == (r.status_code in {429, 503}) for r in replies)
     assert "the limit is 26" in replies[-1].text
     assert "private" not in replies[0].text
 

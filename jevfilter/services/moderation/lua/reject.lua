@@ -13,9 +13,9 @@ if found then
     )
   end
   remove(tenant, entry)
-  redis.call(
-    'XADD', notices, '*', 'v', VERSION, 'notice', 'rejected', 'entry', entry,
-    'id', string.sub(field(fields, 'id') or '', 1, 1000), 'cause', cause, 'error', message
-  )
+  append(notices, {
+    'notice', 'rejected', 'entry', entry,
+    'id', string.sub(field(fields, 'id') or '', 1, 1000), 'cause', cause, 'error', message,
+  })
   expire(notices)
 end
