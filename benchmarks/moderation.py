@@ -1,4 +1,4 @@
-"""The moderation service: faults, speed beside a bare loop, idle tenants, memory, and the review page.
+"""The moderation service: faults, speed, idle tenants, memory, and the review page.
 
     python benchmarks/moderation.py [--only faults,speed,idle,memory,page]
 

@@ -36,7 +36,8 @@ def usual() -> int:
 
 def charge_to(tenant: str, characters: int = 0) -> None:
     """Say whose work this task offloads from here on, and how long its text is."""
-    _owner.set((tenant, characters >= LONG_CHARACTERS))
+    if _owner.get() != (owner := (tenant, characters >= LONG_CHARACTERS)):
+        _owner.set(owner)
 
 
 def offload(

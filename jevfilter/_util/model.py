@@ -37,12 +37,14 @@ def trusted(kind: type[M], fields: dict[str, Any]) -> M:
     """
     model = object.__new__(kind)
     _set_fields(model, fields)
-    _set_given(model, set(fields))
+    _set_given(model, _given.get(kind) or _given.setdefault(kind, set(fields)))
     _set_extra(model, None)
     _set_private(model, None)
     return model
 
 
+_given: dict[type, set[str]] = {}
+"""Instances share it: they are frozen, and a copy gets its own."""
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__ for slot in BaseModel.__slots__
 )

@@ -112,6 +112,8 @@ class Answer(Model):
 
     def probability(self, *labels: str) -> float:
         """The probability that the answer is one of these labels."""
+        if len(labels) == 1:
+            return self.probabilities[labels[0]]
         return min(1.0, sum(map(self.probabilities.__getitem__, labels)))
 
 

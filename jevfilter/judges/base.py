@@ -14,9 +14,11 @@ from jevfilter._util.deadlines import Deadline
 from jevfilter._util.model import trusted
 from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
-from jevfilter.core.questions import Question, Request
+from jevfilter.core.questions import Question, Request, YesNo
 
 logger = logging.getLogger("jevfilter")
+
+_YES_NO = ("yes", "no")
 
 
 class Judge(ABC):
@@ -56,23 +58,22 @@ class Judge(ABC):
     async def aask(self, request: Request) -> Response:
         """Answer one request."""
         info = await self.adescribe()
-        charge_to(request.tenant, len(request.text))
+        text, questions = request.text, request.questions  # A model's fields are slow to read.
+        charge_to(request.tenant, len(text))
         timeout = request.timeout or self.default_timeout(request)
         try:
-            _check_limits(request, info)
+            _check_limits(len(text) + len(request.context), questions, info)
             await self.prepare(request)
             with Deadline(timeout):
                 outcomes = await self.answer(request)
-            return _checked(request, outcomes, info.fingerprint)
+            return _checked(questions, outcomes, info.fingerprint)
         except (ConfigError, MissingExtraError):
             raise
         except TimeoutError:
             failure = NotJudged(cause="timeout", message=f"no answer within {timeout:g} seconds")
         except Exception as error:
             failure = explain(error)
-        return Response(
-            answers=dict.fromkeys(request.questions, failure), fingerprint=info.fingerprint
-        )
+        return Response(answers=dict.fromkeys(questions, failure), fingerprint=info.fingerprint)
 
     async def aask_many(self, requests: Iterable[Request]) -> list[Response]:
         """Answer requests concurrently, and return the responses in the same order."""
@@ -105,14 +106,14 @@ def explain(error: Exception) -> NotJudged:
     return NotJudged(cause="error", message=f"the judge raised {kind}")
 
 
-def _check_limits(request: Request, info: JudgeInfo) -> None:
+def _check_limits(size: int, questions: Mapping[str, Question], info: JudgeInfo) -> None:
     most = info.max_characters
-    if (size := len(request.text) + len(request.context)) > most:
+    if size > most:
         raise _too_long("text", size, "characters", most)
-    for question in request.questions.values():
+    for question in questions.values():
         if len(question.text) > most:
             raise _too_long("question", len(question.text), "characters", most)
-        if len(question.labels) > info.max_labels:
+        if type(question) is not YesNo and len(question.labels) > info.max_labels:
             raise _too_long("question", len(question.labels), "labels", info.max_labels)
 
 
@@ -121,14 +122,15 @@ def _too_long(what: str, size: int, unit: str, limit: int) -> NotJudgedError:
 
 
 def _checked(
-    request: Request, outcomes: Mapping[str, Outcome] | Response, fingerprint: str
+    questions: Mapping[str, Question], outcomes: Mapping[str, Outcome] | Response, fingerprint: str
 ) -> Response:
     if type(outcomes) is not dict and isinstance(outcomes, Response):  # The second test is slow.
         fingerprint, outcomes = outcomes.fingerprint, outcomes.answers
     answers = {}
-    for name, question in request.questions.items():
+    for name, question in questions.items():
         outcome = outcomes.get(name)
-        is_sound = type(outcome) is Answer and tuple(outcome.probabilities) == question.labels
+        labels = _YES_NO if type(question) is YesNo else question.labels
+        is_sound = type(outcome) is Answer and tuple(outcome.probabilities) == labels
         answers[name] = outcome if is_sound else _repaired(question, outcome)
     return trusted(Response, {"answers": answers, "fingerprint": fingerprint})
 

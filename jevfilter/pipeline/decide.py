@@ -16,6 +16,7 @@ from jevfilter.text.partial import failure_of, found_in, is_answered
 Action = Literal["allow", "review", "block"]
 R = TypeVar("R", FilterRule, ModerationRule)
 
+_ALLOW: Action = "allow"
 _SEVERITY: dict[Action, int] = {"allow": 0, "review": 1, "block": 2}
 
 
@@ -23,8 +24,11 @@ def results_of(
     table: BaseTable[R], evidence: Mapping[str, Evidence]
 ) -> tuple[dict[str, RuleResult], Mapping[str, R], str]:
     """Give each rule's result, the rules as they apply to that evidence, and its fingerprint."""
-    fingerprint = joined([own.fingerprint for own in evidence.values()])
-    has_answers = any(is_answered(own.outcome) for own in evidence.values())
+    fingerprints, has_answers = [], False
+    for own in evidence.values():
+        fingerprints.append(own.fingerprint)
+        has_answers = has_answers or is_answered(own.outcome)
+    fingerprint = joined(fingerprints)
     rules = table.rules_for(fingerprint if has_answers else None)
     results = {}
     for name, rule in rules.items():
@@ -108,7 +112,7 @@ def decide_text(
         )
         coverage = guarantee.coverage(doubts)
     findings, claims = findings_of(evidence), _claims(rules, evidence)
-    if struck := [claim for claim in claims if not claim.supported]:
+    if claims and (struck := [claim for claim in claims if not claim.supported]):
         more = (
             Finding(
                 rule=c.rule,
@@ -158,20 +162,20 @@ def strictest_action(
     """Give it with the rule that is surest of it."""
     # A calibrated confidence and a raw one are not on one scale, so a mix is compared raw.
     is_mixed = any(rule.calibration is None for rule in rules.values())
-    highest, deciding = (-1, 0.0), ""
+    highest, deciding, action = (-1, 0.0), "", _ALLOW
     for name, rule in rules.items():
         result = results[name]
         sureness = (is_mixed and result.raw) or result.confidence or 0
-        if (rank := (_SEVERITY[rule_action(rule, result)], sureness)) > highest:
-            highest, deciding = rank, name
-    return list(_SEVERITY)[highest[0]], deciding
+        if (rank := (_SEVERITY[own := rule_action(rule, result)], sureness)) > highest:
+            highest, deciding, action = rank, name, own
+    return action, deciding
 
 
 def rule_action(rule: ModerationRule, result: RuleResult) -> Action:
     """For a text that was read in part, the stricter of what that earned and the fallback."""
     confidence, review_from = result.confidence, rule.review_threshold
     earned: Action = "allow"
-    if result.fired:
+    if confidence is not None and confidence >= result.threshold:
         earned = rule.action
     elif confidence is not None and review_from is not None and confidence >= review_from:
         earned = "review"

@@ -207,12 +207,12 @@ class RelevanceFilter:
         found = [one[name] for one in await on_one_scale(self._scorer(table, tenant), subjects)]
         answered = next((own.fingerprint for own in found if own.outcome.judged), None)
         rule, evidence = table.rules_for(answered)[name], iter(found)
-        scores, failures = [], {}
+        scores, failures, when, calibration = [], {}, rule.when, rule.calibration
         for index, text in enumerate(texts):
             outcome = next(evidence).outcome if isinstance(text, str) else text
             if outcome.judged:
-                raw = outcome.probability(*rule.when)
-                scores.append(rule.calibration.apply(raw) if rule.calibration else raw)
+                raw = outcome.probability(*when)
+                scores.append(calibration.apply(raw) if calibration else raw)
             elif (action := rule.fallback(outcome)) == "raise":
                 raise NotJudgedError(outcome)
             else:

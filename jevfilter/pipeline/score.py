@@ -40,6 +40,8 @@ class _Asking(NamedTuple):
     questions: dict[str, Question]
     parts: dict[str, list[str]]
     """The questions' names, for each rule that has several."""
+    fingerprints: dict[str, dict[str, str]]
+    """Each rule's, for the responses' fingerprints seen so far."""
 
 
 @dataclass
@@ -67,6 +69,8 @@ class _Group:
 
     def fingerprints(self, origin: str, info: JudgeInfo, asking: _Asking) -> dict[str, str]:
         """Each rule's, from its response's. A calibration that names the whole judge applies."""
+        if found := asking.fingerprints.get(origin):
+            return found
         found = {}
         for name, steps in self.steps.items():
             own = fingerprint_for(asking.questions.get(name, steps.sample), origin, info)
@@ -75,6 +79,7 @@ class _Group:
             version = 2 if name in self.second_looks else 1
             head = f"{HEADS}{version}" if steps.uses_head(info.roles) else ""
             found[name] = own if own == UNKNOWN else own + head + steps.suffix
+        asking.fingerprints[origin] = found
         return found
 
     def asking(self, subjects: Sequence[Subject], info: JudgeInfo) -> _Asking:
@@ -85,9 +90,9 @@ class _Group:
             role = first.role or (
                 "multilingual" if is_bound or prepare.needs_multilingual(subjects) else "search"
             )
-        key = first.query, first.history, role, tuple(info.roles)
+        key = first.query, first.history, role, info.fingerprint, info.roles
         if not (latest := self._latest) or latest[0] != key:
-            asking = _Asking({}, {})
+            asking = _Asking({}, {}, {})
             for name, steps in self.steps.items():
                 own = [] if "claims" in steps.versions else steps.questions(first, role, info.roles)
                 names = [f"{name}#{n}" if n else name for n in range(len(own))]
@@ -185,11 +190,9 @@ class Scorer:
         responses = await in_order(
             functools.partial(read, judge, asking.questions), subjects, info.capacity
         )
-        found, origin, fingerprints = [], None, {}
+        found = []
         for response in responses:
-            if response.fingerprint != origin:
-                origin = response.fingerprint
-                fingerprints = group.fingerprints(origin, info, asking)
+            fingerprints = group.fingerprints(response.fingerprint, info, asking)
             outcomes, evidence = response.answers, {}
             for rule, fingerprint in fingerprints.items():
                 evidence[rule] = Evidence(outcomes.get(rule, _NO_QUERY), fingerprint)
@@ -204,7 +207,7 @@ class Scorer:
             for subject, evidence in zip(subjects, found, strict=True):
                 checked = await grounding.check(rule, steps, subject, info, ask)
                 own = group.fingerprints(
-                    checked.origin, info, _Asking({rule: checked.question}, {})
+                    checked.origin, info, _Asking({rule: checked.question}, {}, {})
                 )
                 evidence[rule] = Evidence(checked.outcome, own[rule], claims=checked.claims)
         return found
@@ -298,7 +301,7 @@ def _suspects(
     suspects: dict[Span, dict[str, Question]] = {}
     one_window = 2 if subject.context.strip() else 1  # It is read after its context too.
     for name, question in questions.items():
-        if name in group.second_looks and isinstance(question, YesNo) and question.head:
+        if type(question) is YesNo and question.head and name in group.second_looks:
             when = group.steps[name].rule.when
             found = found_in(outcomes[name], when)
             is_long = found and found.windows > one_window

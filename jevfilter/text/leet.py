@@ -8,6 +8,10 @@ from jevfilter.text.words import english_words
 
 _READINGS = [str.maketrans("01345789@$!|", f"o{one}eastbgasi{one}") for one in "il"]
 _SIGN_BY_LETTER = re.compile(r"[a-z][01345789@$|]|[01345789@$!|][a-z]", re.IGNORECASE)
+_SHAPES = bytes(
+    ord("a" if c.isalpha() else "0" if c in "01345789@$|" else "!" if c == "!" else " ")
+    for c in map(chr, range(256))
+)
 _WORD = re.compile(r"[a-z\d@$|]+(?:![a-z\d@$|]+)*", re.IGNORECASE)
 _NO_DISGUISE = re.compile(
     r"\d+(s|st|nd|rd|th|[ap]m|[kmgt]b?|in|d)|[@$][a-z]+|[a-z]\d+", re.IGNORECASE
@@ -28,6 +32,9 @@ _SHORTEST_PROOF = 3
 def as_seen(text: str, known: Container[str] = ()) -> Plain | None:
     """Give the text with no disguise of any kind, or `None` if it has none."""
     plain = _with_letters(text, known)
+    lower = (plain.text if plain else text).lower()
+    if not any(map(lower.__contains__, _ABBREVIATIONS)):  # Ten times as fast as the pattern.
+        return plain
     source = plain or Plain(text, range(len(text)))
     edits = []
     for match in _ABBREVIATED.finditer(source.text):
@@ -43,7 +50,7 @@ def _with_letters(text: str, known: Container[str]) -> Plain | None:
     """
     plain = undisguised(text)
     source = plain.text if plain else text
-    if not _SIGN_BY_LETTER.search(source):
+    if not _has_sign_by_letter(source):
         return plain
     letters, is_proven, vocabulary = list(source), False, english_words(_VOCABULARY)
     for match in _WORD.finditer(source):
@@ -57,3 +64,10 @@ def _with_letters(text: str, known: Container[str]) -> Plain | None:
     if not is_proven:
         return plain
     return Plain("".join(letters), plain.origins if plain else range(len(text)))
+
+
+def _has_sign_by_letter(text: str) -> bool:
+    if not text.isascii():
+        return bool(_SIGN_BY_LETTER.search(text))
+    shape = text.encode().translate(_SHAPES)  # Most texts end here, so it is worth the speed.
+    return b"a0" in shape or b"0a" in shape or b"!a" in shape

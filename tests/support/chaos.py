@@ -106,6 +106,9 @@ class Deployment(contextlib.ExitStack):
             return self._log.read_text().count("Waiting for database")
 
         before = waits()
+        if not self._postgresql:  # Otherwise its log has room for a small run.
+            with contextlib.closing(Database(self.place)) as database:
+                database.scrub()
         with self._disks[1].full():
             wait_for(lambda: waits() > before, 60, "a write to fail")
             time.sleep(1)

@@ -1,7 +1,6 @@
 """A small real disk, to fill up or to make read-only."""
 
 import contextlib
-import os
 import shutil
 import subprocess
 import tempfile
@@ -20,14 +19,22 @@ class Disk(contextlib.AbstractContextManager):
 
     @contextlib.contextmanager
     def full(self):
-        with (ballast := self.path / "ballast").open("wb", buffering=0) as file:
-            while free := shutil.disk_usage(self.path).free:
-                with contextlib.suppress(OSError):  # Others write meanwhile.
-                    os.posix_fallocate(file.fileno(), ballast.stat().st_size, free // 2 + 1)
+        """It shrinks to what it holds, which takes no time. Others may be writing meanwhile."""
+
+        def resize(size):
+            command = ["mount", "-o", f"remount,size={size}", self.path]
+            return not subprocess.run(command, capture_output=True).returncode
+
+        total, spare = shutil.disk_usage(self.path).total, 4096
+        while not resize(shutil.disk_usage(self.path).used + spare):
+            spare *= 2
+        with contextlib.suppress(OSError):
+            (ballast := self.path / "ballast").write_bytes(bytes(spare + 2**20))
         try:
             yield
         finally:
-            ballast.unlink()
+            ballast.unlink(missing_ok=True)
+            assert resize(total)
 
     def make_read_only(self):
         subprocess.run(["mount", "-o", "remount,ro", self.path], check=True)

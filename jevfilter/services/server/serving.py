@@ -8,7 +8,7 @@ import uvicorn
 
 from jevfilter.core.errors import ConfigError
 from jevfilter.services.runtime.service import tuned_interpreter
-from jevfilter.services.server.app import create_app
+from jevfilter.services.server.app import create_app, with_shortcuts
 from jevfilter.services.server.backend import Backend
 from jevfilter.services.server.connections import Connection
 
@@ -36,7 +36,7 @@ def listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:
 def server_for(backend: Backend) -> uvicorn.Server:
     # No access log: a path may hold an item's id, and the metrics count the requests.
     config = uvicorn.Config(
-        create_app(backend),
+        with_shortcuts(create_app(backend)),
         log_config=None,
         access_log=False,
         server_header=False,
