@@ -81,7 +81,7 @@ def test_policy_blocks_load(page, tmp_path):
     for text in blocks(page, "toml"):
         (tmp_path / "policy.toml").write_text(text)
         if "[tenants." in text:
-            assert Tenants(Settings(), tmp_path / "policy.toml", with_webhooks=False).names
+            assert Tenants(Settings(), tmp_path / "policy.toml", with_webhooks=False).get("acme")
             continue
         policy = Policy.load(tmp_path / "policy.toml")
         assert policy.filter or policy.moderation
