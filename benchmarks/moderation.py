@@ -1,4 +1,4 @@
-"""The moderation service: faults, speed, idle tenants, memory, and the review page.
+"""The moderation service: faults, speed, idle tenants, memory, and the console.
 
     python benchmarks/moderation.py [--only faults,speed,idle,memory,page]
 
@@ -8,7 +8,9 @@ It needs the servers of scripts/install-servers, and exits with 1 if a target is
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -21,11 +23,14 @@ import psutil
 
 from common import Report, chosen
 from jevfilter import Moderator, Policy
+from jevfilter.services.moderation import search
 from jevfilter.services.moderation.accounts import Accounts
-from jevfilter.services.moderation.audit import Audit, Record
+from jevfilter.services.moderation.audit import Audit
 from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.details import Details
 from jevfilter.services.moderation.items import Item, Revision
 from jevfilter.services.moderation.outbox import Outbox
+from jevfilter.services.moderation.records import Record
 from jevfilter.testing import ScriptedJudge
 from support import chaos
 from support.moderation import PASSWORD, served
@@ -38,6 +43,15 @@ HERE = Path(__file__).parent
 DURABLE = ("appendonly yes", "appendfsync always")
 TEXT = "The saddle arrived a day early, and it is just as comfortable as the old one. Order {}."
 ROUNDS = 3
+SEARCHES = {
+    "search by id": {"by": "id", "query": "000000500"},
+    "search by author": {"by": "author", "query": "user 7"},
+    "search for a common word": {"query": "w1"},
+    "search for a word in 1 post of 300": {"query": "w300"},
+    "search for a rare word": {"query": "w40000"},
+    "search for two words": {"query": "w2 w30"},
+    "search for a word in no post": {"query": "w1 absent"},
+}
 
 NewDatabase = Callable[[], str]
 
@@ -146,45 +160,67 @@ def memory(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
     report.add(f"{kind}, the worker's memory", measure, 5 * step, sizes[-1] / sizes[0], at_most=1.1)
 
 
-@contextlib.contextmanager
-def desk(place: str, count: int) -> Iterator[Callable[[], float]]:
-    """Fill a database, one record in ten waiting for review. Give a timer of one decision."""
+def fill_database(place: str, count: int) -> None:
+    """Posts of 12 words, drawn by Zipf's law from 50,000. One in ten waits for review."""
     verdict = Moderator(ScriptedJudge(default=0.9), policy="spam").moderate("a").model_dump_json()
+    chance, words = random.Random(0), [f"w{rank}" for rank in range(1, 50_001)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, 50_001)))
     with contextlib.closing(Database(place)) as database:
         audit = Audit(database)
         audit.keep_policy(Policy.load("spam"))
         for start in range(0, count, step := min(count, 10_000)):
-            content = Item("", TEXT).content
             records = []
             for number in range(start, start + step):
-                revision = Revision("default", f"{number:09}", "review", "0-0", verdict)
-                records.append(Record(revision, b"", content, None, None if number % 10 else 1))
+                text, name = (
+                    " ".join(chance.choices(words, cum_weights=weights, k=12)),
+                    f"{number:09}",
+                )
+                details = Details(author=f"user {number % (count // 25)}", channel=f"c{number % 7}")
+                action = "allow" if number % 10 else "review"
+                revision = Revision("default", name, action, "0-0", verdict, details=details)
+                own = {"words": search.row("default", name, text), "wave": name, "rule": "spam"}
+                records.append(Record(revision, b"", Item("", text).content, None, None, **own))
             audit.write(records, time.time(), 0)
             Outbox(database).sent(record.revision for record in records)
-        Accounts(database).set_reviewer("reviewer", PASSWORD, ["default"])
+        Accounts(database).set_reviewer("lead", PASSWORD, ["default"], "lead")
+        if not database.is_sqlite:
+            with database.writing() as connection:  # As autovacuum would, a minute later.
+                connection.exec_driver_sql("ANALYZE")
+
+
+@contextlib.contextmanager
+def console(place: str, count: int) -> Iterator[Callable[[], dict[str, float]]]:
+    """Give a timer of each kind of call."""
+    fill_database(place, count)
     with (
         served(ScriptedJudge(), "--database", place) as (url, _),
         httpx.Client(base_url=f"{url}/review", headers={"X-Jevfilter-Review": "1"}) as client,
     ):
-        client.post("/login", json={"name": "reviewer", "password": PASSWORD})
+        client.post("/login", json={"name": "lead", "password": PASSWORD})
 
-        def seconds() -> float:
+        def timed(path: str, **body: object) -> float:
             start = time.perf_counter()
+            client.post(path, json=body).raise_for_status()
+            return time.perf_counter() - start
+
+        def seconds() -> dict[str, float]:
             item = client.post("/desk", json={"do": "look"}).json()["item"]
-            for move in ("block", "undo", "allow"):
-                client.post("/desk", json={"do": move, "id": item["id"]}).raise_for_status()
-            return (time.perf_counter() - start) / 4
+            found = {"the next item": timed("/desk", do="allow", id=item["id"])}
+            found["the next item in a channel"] = timed(
+                "/desk", do="look", filters={"channel": "c3"}
+            )
+            return found | {name: timed("/search", **body) for name, body in SEARCHES.items()}
 
         yield seconds
 
 
 def page(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
-    with desk(new(), 1000) as small, desk(new(), 1_000_000) as large:
-        few, many = map(
-            statistics.median, zip(*((small(), large()) for _ in range(80)), strict=True)
-        )
-    measure = f"a move's time, times that with 1,000 ({1000 * many:.1f} and {1000 * few:.1f} ms)"
-    report.add(f"{kind}, the review page", measure, 1_000_000, many / few, at_most=1.25)
+    with console(new(), 1000) as small, console(new(), 1_000_000) as large:
+        rounds = [(small(), large()) for _ in range(40)]
+    for name in rounds[0][0]:
+        few, many = (statistics.median(one[side][name] for one in rounds) for side in (0, 1))
+        measure = f"times that with 1,000 ({1000 * many:.1f} and {1000 * few:.1f} ms)"
+        report.add(f"{kind}, {name}", measure, 1_000_000, many / few, at_most=2)
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""Runs Redis, a moderation worker and the review page, and submits some posts. Ctrl-C ends it all.
+"""Runs Redis, a moderation worker and the console, and submits some posts. Ctrl-C ends it all.
 
 python examples/moderation_service.py [PORT]    # with redis-server on the path
 """
@@ -45,7 +45,9 @@ with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         return process
 
     subprocess.run(
-        [*JEVFILTER, "reviewers", "add", "demo", *database], input=password.encode(), check=True
+        [*JEVFILTER, "reviewers", "add", "demo", "--role", "lead", *database],
+        input=password.encode(),
+        check=True,
     )
     start(
         "redis-server",
@@ -63,9 +65,11 @@ with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
     client = ModerationClient(redis)
     for line in (DATA / "posts.jsonl").read_text("utf-8").splitlines():
         event = client.moderate(**json.loads(line), timeout=None)  # The first loads the models.
-        print(f"{event.id}  {event.action:<6}  {event.verdict.rule * (event.action != 'allow')}")
-    print(
-        f"\nReview at http://localhost:{port}/review/ as demo, with the password {password}",
-        flush=True,
-    )
+        why = event.reason or (event.verdict.rule if event.verdict.fired else "")
+        print(f"{event.id}  {event.action:<6}  {why}")
+    client.report("post-110", "user-8", note="The seat in the picture has been recalled.")
+    client.appeal("post-107", note="It was a joke between friends.")
+    print(f"\nTry a text of your own at http://localhost:{port}/review/#try")
+    print(f"Log in as demo, with the password {password}")
+    print("Those posts are under Queue, Search and Overview.", flush=True)
     server.wait()

@@ -148,6 +148,8 @@ def test_the_demo_starts_the_whole_service_ready_to_review(tmp_path):
             with httpx.Client(base_url=url, headers={"X-Jevfilter-Review": "1"}) as page:
                 page.post("/login", json={"name": "demo", "password": found[1]})
                 assert page.post("/desk", json={"do": "look"}).json()["count"] >= 3
+                tried = page.post("/try-post", json={"text": "I will kill you."}, timeout=300)
+                assert tried.json()["verdict"]["action"] == "block"
         finally:
             process.terminate()
             assert process.wait(60) == 0

@@ -50,7 +50,8 @@ class NotJudgedError(JevFilterError):
 class RejectedError(JevFilterError):
     """The moderation queue did not accept an item.
 
-    `cause` is `malformed`, `too_large`, `conflict`, `erased`, `not_judged` or `crashes`.
+    `cause` is `malformed`, `too_large`, `conflict`, `erased`, `not_judged` or `crashes`, or for a
+    report or an appeal `unknown_item` or `not_blocked`.
     """
 
     def __init__(self, cause: str, message: str) -> None:

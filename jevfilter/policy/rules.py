@@ -24,7 +24,7 @@ from jevfilter.text.strings import fill, placeholders
 THRESHOLDS = ("threshold", "review_threshold")
 
 NOT_WORDING = {*THRESHOLDS, "action", "not_judged", "abstained", "calibration", "judge", "by_set"}
-NOT_WORDING |= {"head", "redact", "guarantee"}
+NOT_WORDING |= {"head", "redact", "guarantee", "severity"}
 """The keys of a rule that leave its question as it is."""
 HEADS = ";head="
 """In the fingerprint of a head's evidence. Heads give probabilities, whichever judge runs them."""
@@ -43,6 +43,7 @@ def _check_threshold(value: Any) -> Any:
     return value
 
 
+Severity = Literal["low", "normal", "high", "urgent"]
 Threshold = Annotated[float, BeforeValidator(_check_threshold)]
 
 
@@ -298,6 +299,9 @@ class ModerationRule(Rule):
 
     guarantee: Guarantee | None = None
     """What `jevfilter calibrate --rule` showed of this rule alone."""
+
+    severity: Severity | None = None
+    """How soon a reviewer sees what it flags. By default self-harm and violence are urgent."""
 
     @property
     def is_plain(self) -> bool:

@@ -23,10 +23,12 @@ logger = logging.getLogger("jevfilter")
 FORMAT_VERSION = 1
 
 _NOT_SETTINGS: dict[str, Any] = dict.fromkeys(
-    ("guarantee", "order", "shadow", "compress", "sufficiency"), True
+    ("guarantee", "order", "shadow", "compress", "sufficiency", "burst"), True
 ) | {
     "rules": {
-        "__all__": dict.fromkeys(("not_judged", "abstained", "judge", "head", "guarantee"), True)
+        "__all__": dict.fromkeys(
+            ("not_judged", "abstained", "judge", "head", "guarantee", "severity"), True
+        )
         | {"calibration": {"spread"}}
     }
 }
@@ -200,10 +202,20 @@ class FilterPolicy(BaseTable[FilterRule]):
         return next(name for name, rule in self.rules.items() if rule.action == "keep")
 
 
+class Burst(Model):
+    """So many near-identical posts within so many seconds."""
+
+    posts: int = Field(ge=2, le=10_000, strict=True)
+    seconds: float = Field(default=600, gt=0, le=86400)
+
+
 class ModerationPolicy(BaseTable[ModerationRule]):
     """The `[moderation]` table."""
 
     rules: Mapping[str, ModerationRule] = Field(min_length=1)
+
+    burst: Burst | None = None
+    """From then on, the moderation service sends them to review, even if each would pass."""
 
     @property
     @per_model

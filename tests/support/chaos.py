@@ -172,7 +172,7 @@ def run(folder, kind, count, rounds):
         records = {}
         with contextlib.closing(Database(service.place)) as database:
             wait_for(lambda: not Outbox(database).count("default"), 60, "the outbox to empty")
-            for row, _ in Audit(database).history("default"):
+            for row in (own.row for own in Audit(database).history("default")):
                 at = datetime.fromisoformat(timestamp(row.at)).timestamp()
                 own = row.action, json.loads(row.verdict)["confidence"], at
                 records.setdefault(int(row.id), []).append(own)

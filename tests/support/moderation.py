@@ -42,8 +42,9 @@ def served(judge, *flags):
     """Run what `jevfilter serve` would on a free port. Give its URL and its backend."""
     from jevfilter.services.server.serving import listen, server_for
 
-    backend = backend_for(build_parser().parse_args(["serve", *map(str, flags)]), judge)
-    server, listener = server_for(backend), listen("127.0.0.1", 0, may_be_public=False)
+    args = build_parser().parse_args(["serve", "--port", "0", *map(str, flags)])
+    backend = backend_for(args, judge)
+    server, listener = server_for(backend), listen("127.0.0.1", args.port, may_be_public=False)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread = threading.Thread(target=server.run, args=[[listener]])
     thread.start()
@@ -83,8 +84,8 @@ class Service(contextlib.ExitStack):
     def client(self, tenant="default"):
         return ModerationClient(self.url, tenant=tenant)
 
-    def reviewer(self, name, *tenants):
-        Accounts(self.database).set_reviewer(name, PASSWORD, tenants or ["default"])
+    def reviewer(self, name, *tenants, role=None):
+        Accounts(self.database).set_reviewer(name, PASSWORD, tenants or ["default"], role)
 
     def add(self, tenant="default", /, **fields):
         """A bare XADD."""

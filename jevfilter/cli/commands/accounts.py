@@ -14,7 +14,9 @@ from jevfilter.services.moderation.database import Database
 
 def run_reviewers_add(args: argparse.Namespace) -> int:
     with closing(Database(args.database)) as database:
-        Accounts(database).set_reviewer(args.name, _password(), args.tenant or ["default"])
+        Accounts(database).set_reviewer(
+            args.name, _password(), args.tenant or ["default"], args.role
+        )
         print(f"Saved {args.name} in {database.name}.", file=sys.stderr)
     return OK
 
@@ -28,7 +30,7 @@ def run_reviewers_remove(args: argparse.Namespace) -> int:
 def run_reviewers_list(args: argparse.Namespace) -> int:
     with closing(Database(args.database, create=False)) as database:
         for reviewer in Accounts(database).reviewers():
-            print_json({"name": reviewer.name, "tenants": reviewer.tenants})
+            print_json(vars(reviewer))
     return OK
 
 

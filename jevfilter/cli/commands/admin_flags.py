@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jevfilter.cli.commands import flags
+from jevfilter.services.moderation.items import is_id
 from jevfilter.services.moderation.worker import EXTRA
 
 Parser = argparse.ArgumentParser
@@ -33,7 +34,9 @@ def add_audit(parser: Parser) -> None:
         sub.add_argument("--format", choices=["jsonl", "csv"], help=f"default: {default}")
         sub.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
     erase = action("erase", "erase items from the database, the streams and the cache")
-    erase.add_argument("ids", nargs="+", metavar="ID")
+    export.add_argument("--author", type=_name, help="only this author's items")
+    erase.add_argument("ids", nargs="*", metavar="ID")
+    erase.add_argument("--author", type=_name, help="all of this author's items and reports")
     erase.add_argument("--tenant", default="default", help="default: default")
     erase.add_argument("--by", metavar="NAME", help="for the record (default: your user name)")
     flags.add_database(erase)
@@ -71,6 +74,8 @@ def add_reviewers(parser: Parser) -> None:
     add = action("add", "add one, or set one's password and tenants anew")
     add.epilog = "The password is asked for, or read from standard input."
     add.add_argument("--tenant", action="append", help="repeat it for several (default: default)")
+    meaning = "a lead also searches, tunes and sees the overview (default: as before, or reviewer)"
+    add.add_argument("--role", choices=["reviewer", "lead"], help=meaning)
     _add_accounts([add, action("remove", "remove one")], action("list", "show them"))
 
 
@@ -94,6 +99,12 @@ def _add_records(parser: Parser) -> None:
     parser.add_argument("--tenant", help="default: all")
     meaning = "only items from then on, such as 2026-01-31 (UTC)"
     parser.add_argument("--since", type=_moment, default=0, metavar="DATE", help=meaning)
+
+
+def _name(text: str) -> str:
+    if not is_id(text):
+        raise argparse.ArgumentTypeError("write 1 to 200 characters, with no control characters")
+    return text
 
 
 def _moment(text: str) -> float:

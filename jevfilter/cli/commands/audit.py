@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing, closing
 from typing import Any
 
@@ -19,10 +19,13 @@ from jevfilter.cli.io.rows import Row
 from jevfilter.cli.io.writing import check_output, escaped, json_line, output, print_json
 from jevfilter.core.errors import ConfigError
 from jevfilter.services.moderation import erasure
-from jevfilter.services.moderation.audit import Audit, exported
+from jevfilter.services.moderation.audit import Audit
 from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.estimates import Labels, Share
+from jevfilter.services.moderation.history import History, exported
 from jevfilter.services.moderation.items import Item, checked_id, checked_tenant
 from jevfilter.services.moderation.outbox import Outbox
+from jevfilter.services.moderation.overview import waiting_by_action
 from jevfilter.services.moderation.streams import Streams
 
 
@@ -33,29 +36,43 @@ def tenants_of(audit: Audit, args: argparse.Namespace) -> list[str]:
     return [args.tenant] if args.tenant else known
 
 
-def history(audit: Audit, args: argparse.Namespace) -> Iterator[tuple[Any, list[Any]]]:
-    pages = (audit.history(tenant, args.since) for tenant in tenants_of(audit, args))
+def history(audit: Audit, args: argparse.Namespace) -> Iterator[History]:
+    author = getattr(args, "author", None)
+    pages = (audit.history(tenant, args.since, author) for tenant in tenants_of(audit, args))
     return itertools.chain.from_iterable(pages)
 
 
 def run_export(args: argparse.Namespace) -> int:
     with closing(Database(args.database, create=False)) as database:
-        records = (r for item in history(Audit(database), args) for r in exported(*item))
+        records = (r for item in history(Audit(database), args) for r in exported(item))
+        if args.author:  # It is for that person, who must not learn who reported them.
+            records = (
+                r | {"by": None, "note": None} if r["kind"] == "report" else r for r in records
+            )
         count = _write(records, args, database, "jsonl")
     print(f"Wrote {count:,} records.", file=sys.stderr)
     return OK
 
 
 def run_labels(args: argparse.Namespace) -> int:
-    def is_labelled(row: Any, changes: list[Any]) -> bool:
-        return bool(row.content and changes and changes[-1].kind == "decision")
+    def rows_of(audit: Audit) -> Iterator[tuple[Any, bool]]:
+        fair = Labels()
+        return ((h.row, fair.is_fair(h.row) and bool(h.row.content)) for h in history(audit, args))
 
     def labels(audit: Audit) -> Iterator[dict[str, Any]]:
         taken: Counter[str] = Counter()
         stood_for: dict[str, float] = defaultdict(float)
-        for row, changes in history(audit, args):
+        left_out = 0
+        for row, is_label in rows_of(audit):
             taken[row.action] += 1
-            stood_for[row.action] += row.weight if is_labelled(row, changes) else 0
+            stood_for[row.action] += row.weight if is_label else 0
+            left_out += bool(row.decided and row.content and not is_label)
+        if left_out:
+            print(
+                f"Left out {left_out:,} decisions that would bias the labels: they were not drawn "
+                "at random, or were made ahead of older items that still wait.",
+                file=sys.stderr,
+            )
         missing = [
             action
             for action in ("allow", "review", "block")
@@ -66,12 +83,12 @@ def run_labels(args: argparse.Namespace) -> int:
                 f"No item with the action {' or '.join(missing)} has a label yet.",
                 file=sys.stderr,
             )
-        for row, changes in history(audit, args):
-            if is_labelled(row, changes):
+        for row, is_label in rows_of(audit):
+            if is_label:
                 item = Item.stored(row.id, row.content)
                 # Each action's labels stand for all its items, however far behind reviewers are.
                 weight = row.weight * taken[row.action] / (stood_for[row.action] or 1) or 1
-                own = {"label": int(changes[-1].action == "block"), "text": item.text}
+                own = {"label": int(row.decided == "block"), "text": item.text}
                 own |= {"weight": round(weight, 2), "tenant": row.tenant, "id": row.id}
                 own |= {"context": item.context, "sources": item.sources, "query": item.query}
                 yield own | {
@@ -93,12 +110,16 @@ def run_summary(args: argparse.Namespace) -> int:
         audit = Audit(database)
         for tenant in tenants_of(audit, args):
             unsent = {"unsent": Outbox(database).count(tenant)}
-            print_json({"tenant": tenant} | _summary(audit.history(tenant, args.since)) | unsent)
+            waiting = waiting_by_action(database, tenant, args.since)
+            summary = _summary(audit.history(tenant, args.since), waiting)
+            print_json({"tenant": tenant} | summary | unsent)
     return OK
 
 
 def run_erase(args: argparse.Namespace) -> int:
     tenant, ids = checked_tenant(args.tenant), [checked_id(item_id) for item_id in args.ids]
+    if not (ids or args.author):
+        raise ConfigError("name the items' ids, or an --author.")
     judge = os.environ.get("JEVFILTER_JUDGE", "")
     urls = [args.redis, *args.cache]
     if judge.partition("://")[0] in SCHEMES:
@@ -107,7 +128,9 @@ def run_erase(args: argparse.Namespace) -> int:
 
     async def erase(audit: Audit) -> dict[str, int]:
         async with aclosing(Streams(addresses[0])) as streams:
-            counts = await erasure.erase(audit, streams, tenant, ids, args.by or getpass.getuser())
+            counts = await erasure.erase(
+                audit, streams, tenant, ids, args.by or getpass.getuser(), args.author
+            )
         await erasure.forget_answers(addresses, tenant)
         return counts
 
@@ -116,26 +139,21 @@ def run_erase(args: argparse.Namespace) -> int:
     return OK
 
 
-def _summary(items: Iterable[tuple[Any, list[Any]]]) -> dict[str, Any]:
+def _summary(items: Iterable[History], waiting: Mapping[str, int]) -> dict[str, Any]:
     counts: Counter[tuple[str, str]] = Counter()
-    weights: dict[tuple[str, bool], float] = Counter()  # type: ignore[assignment]
-    for row, changes in items:
+    shares, fair = defaultdict[str, Share](Share), Labels()
+    for row in (own.row for own in items):
         counts[row.action, "items"] += 1
-        if changes and changes[-1].kind == "decision":
-            is_violation = changes[-1].action == "block"
-            counts[row.action, "reviewed"] += 1
-            counts[row.action, "violations"] += is_violation
-            weights[row.action, is_violation] += row.weight
-        elif row.weight:
-            counts[row.action, "waiting"] += 1
+        counts[row.action, "reviewed"] += bool(row.decided)
+        counts[row.action, "violations"] += row.decided == "block"
+        if fair.is_fair(row):
+            shares[row.action].add(row)
     summary = {}
     for action in ("allow", "review", "block"):
-        own = {
-            name: counts[action, name] for name in ("items", "waiting", "reviewed", "violations")
-        }
-        seen = weights[action, True] + weights[action, False]
-        estimate = round(own["items"] * weights[action, True] / seen) if seen else None
-        summary[action] = own | {"estimated_violations": estimate}
+        own: dict[str, Any] = {"items": counts[action, "items"], "waiting": waiting.get(action, 0)}
+        own |= {name: counts[action, name] for name in ("reviewed", "violations")}
+        estimate, *interval = shares[action].among(own["items"]) or [None]
+        summary[action] = own | {"estimated_violations": estimate, "interval": interval or None}
     return summary
 
 

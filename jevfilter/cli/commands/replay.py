@@ -64,15 +64,12 @@ def run(args: argparse.Namespace) -> int:
     with notices() as progress, closing(Database(args.database, create=False)) as database:
         audit = Audit(database)
         replay = _Replay(audit, policy, moderator)
-        items = (item for item in history(audit, args) if item[0].verdict)
+        items = (own.row for own in history(audit, args) if own.row.verdict)
         while page := list(itertools.islice(items, _AT_ONCE)):
-            verdicts = sync.run(replay.verdicts([row for row, _ in page]))
-            for (row, changes), new in zip(page, verdicts, strict=True):
+            verdicts = sync.run(replay.verdicts(page))
+            for row, new in zip(page, verdicts, strict=True):
                 moves[row.action, new.action if new and new.judged else None] += 1
                 if new and new.judged and new.action != row.action:
-                    decided = (
-                        changes[-1].action if changes and changes[-1].kind == "decision" else None
-                    )
                     own = {"tenant": row.tenant, "id": row.id, "was": row.action, "now": new.action}
                     print_json(
                         own
@@ -80,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
                             "rule": new.rule,
                             "fired": new.fired,
                             "confidence": new.confidence,
-                            "reviewer_said": decided,
+                            "reviewer_said": row.decided,
                         }
                     )
         changed = {move: count for move, count in moves.items() if move[1] not in {None, move[0]}}

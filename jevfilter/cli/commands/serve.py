@@ -48,7 +48,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_extra(
-        "The server", "server", *EXTRA, "fastapi", "fastapi_offline", "uvicorn", "zstandard"
+        "The server",
+        "server",
+        *EXTRA,
+        "fastapi",
+        "fastapi_offline",
+        "tomli_w",
+        "uvicorn",
+        "zstandard",
     )
     from jevfilter.services.server.serving import listen, serve
 

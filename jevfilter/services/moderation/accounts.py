@@ -27,6 +27,8 @@ _NAME = re.compile(r"[\w.@+-]{1,100}")
 class Reviewer:
     name: str
     tenants: Sequence[str]
+    role: str
+    """A `reviewer` decides. A `lead` also searches, tunes and sees the overview."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,10 @@ class Accounts:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def set_reviewer(self, name: str, password: str, tenants: Sequence[str]) -> None:
-        """Add one, or replace one and end their logins."""
+    def set_reviewer(
+        self, name: str, password: str, tenants: Sequence[str], role: str | None = None
+    ) -> None:
+        """Add one, or replace one and end their logins. Without a `role`, theirs stays."""
         if len(password) < SHORTEST_PASSWORD:
             raise ConfigError(f"a password needs at least {SHORTEST_PASSWORD} characters.")
         row = {
@@ -59,8 +63,9 @@ class Accounts:
         }
         with self._database.writing() as connection:
             connection.execute(delete(logins).where(logins.c.reviewer == name))
-            connection.execute(delete(reviewers).where(reviewers.c.name == name))
-            connection.execute(insert(reviewers).values(row))
+            gone = delete(reviewers).where(reviewers.c.name == name).returning(reviewers.c.role)
+            before = connection.scalar(gone)
+            connection.execute(insert(reviewers).values(**row, role=role or before or "reviewer"))
 
     def remove_reviewer(self, name: str) -> None:
         with self._database.writing() as connection:
@@ -71,7 +76,7 @@ class Accounts:
     def reviewers(self) -> list[Reviewer]:
         with self._database.reading() as connection:
             rows = connection.execute(select(reviewers).order_by(reviewers.c.name))
-            return [Reviewer(row.name, json.loads(row.tenants)) for row in rows]
+            return [Reviewer(row.name, json.loads(row.tenants), row.role) for row in rows]
 
     def log_in(self, name: str, password: str) -> str | None:
         """Give a token. An unknown name takes as long as a wrong password."""
@@ -111,7 +116,7 @@ class Accounts:
         query = query.where(logins.c.digest == token_digest(token), logins.c.expires > time.time())
         with self._database.reading() as connection:
             row = connection.execute(query).first()
-        return Reviewer(row.name, json.loads(row.tenants)) if row else None
+        return Reviewer(row.name, json.loads(row.tenants), row.role) if row else None
 
     def add_key(self, name: str, tenant: str, per_minute: float | None = None) -> str:
         """Give the key, which cannot be had again."""

@@ -15,13 +15,14 @@ from sqlalchemy import (
     union_all,
 )
 
-from jevfilter.services.moderation.audit import SAME_ITEM, revisions_of
 from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.history import revisions_of
 from jevfilter.services.moderation.items import Revision, checked_id
-from jevfilter.services.moderation.schema import decisions, items, outbox, publications
+from jevfilter.services.moderation.schema import decisions, items, outbox, publications, versions
 
 PAGE = 500
 
+_EVENTS = (items, versions, decisions)
 _MARGIN_SECONDS = 3600
 """For events that an earlier release published, which left no record of when."""
 
@@ -43,7 +44,7 @@ def missed(database: Database, tenant: str, after: str) -> list[tuple[Revision, 
     """
     with database.reading() as connection:
         cursor = _read(after) or _first(connection, tenant, after)
-        keys = [_following(table, tenant, cursor) for table in (items, decisions)]
+        keys = [_following(table, tenant, cursor) for table in _EVENTS]
         both = union_all(*(select(some.limit(PAGE).subquery()) for some in keys))
         page = connection.execute(both.order_by("at", "id", "revision").limit(PAGE)).all()
         found = revisions_of(connection, tenant, [(row.id, row.revision) for row in page])
@@ -64,36 +65,41 @@ def _read(after: str) -> Cursor | None:
 def _first(connection: Connection, tenant: str, position: str) -> Cursor:
     ms, own = min(int(position.partition("-")[0]), 2**62), publications.c.tenant == tenant
     # The outbox is first, since an event leaves it as its publication is recorded.
-    unsent = select(func.min(items.c.at)).where(
-        outbox.c.stage == "stream",
-        outbox.c.tenant == tenant,
-        items.c.tenant == tenant,
-        items.c.id == outbox.c.id,
-        outbox.c.revision == 0,
-    )
-    undelivered = select(func.min(decisions.c.at)).where(
-        outbox.c.stage == "stream",
-        outbox.c.tenant == tenant,
-        *(decisions.c[name] == outbox.c[name] for name in ("tenant", "id", "revision")),
-    )
+    unsent = [
+        select(func.min(table.c.at)).where(
+            outbox.c.stage == "stream",
+            outbox.c.tenant == tenant,
+            table.c.tenant == tenant,
+            table.c.id == outbox.c.id,
+            _revision(table) == outbox.c.revision,
+        )
+        for table in _EVENTS
+    ]
     later = select(func.min(publications.c.earliest)).where(own, publications.c.position >= ms)
-    times = [connection.scalar(query) for query in (unsent, undelivered, later)]
+    times = [connection.scalar(query) for query in (*unsent, later)]
     if not connection.scalar(select(literal(1)).where(own, publications.c.position <= ms).limit(1)):
         times.append(ms / 1000 - _MARGIN_SECONDS)
     until = max(
         connection.scalar(select(func.max(table.c.at)).where(table.c.tenant == tenant)) or 0.0
-        for table in (items, decisions)
+        for table in _EVENTS
     )
     return Cursor(until, min((at for at in times if at is not None), default=until))
 
 
+def _revision(table: Table) -> ColumnElement[int]:
+    return table.c["revision" if table is decisions else "first_revision"]
+
+
 def _following(table: Table, tenant: str, cursor: Cursor) -> Select[Any, Any, int]:
-    revision: ColumnElement[int] = literal(0) if table is items else decisions.c.revision
-    query = select(table.c.at, table.c.id, revision.label("revision"))
-    query = query if table is items else query.join(items, SAME_ITEM)
-    return query.where(
-        table.c.tenant == tenant,
-        table.c.at.between(cursor.at, cursor.until),
-        tuple_(table.c.at, table.c.id, revision) > tuple_(*map(literal, cursor[1:])),
-        items.c.verdict.is_not(None),
-    ).order_by(table.c.at, table.c.id)
+    """An erased item's rows have no action."""
+    return (
+        select(table.c.at, table.c.id, _revision(table).label("revision"))
+        .where(
+            table.c.tenant == tenant,
+            table.c.at.between(cursor.at, cursor.until),
+            tuple_(table.c.at, table.c.id, _revision(table)) > tuple_(*map(literal, cursor[1:])),
+            table.c.action.is_not(None),
+            _revision(table).is_not(None),
+        )
+        .order_by(table.c.at, table.c.id, _revision(table))
+    )

@@ -7,7 +7,8 @@ import contextlib
 import functools
 import itertools
 import uuid
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from typing import Any
 
 from jevfilter._util import sync
 from jevfilter._util.loops import PerLoop
@@ -20,6 +21,7 @@ from jevfilter.core.errors import (
     not_judged,
     require_extra,
 )
+from jevfilter.services.moderation.details import Complaint, Details, details_in
 from jevfilter.services.moderation.items import Item, ModerationEvent, checked_tenant
 from jevfilter.services.moderation.streams import Stream, Streams
 from jevfilter.services.moderation.subscription import POSITION, events, read
@@ -53,15 +55,24 @@ class ModerationClient:
         context: str = "",
         sources: Sequence[str] | None = None,
         query: str = "",
+        author: str | None = None,
+        channel: str | None = None,
+        link: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        language: str | None = None,
+        version: int | None = None,
     ) -> str:
         """Give an item to Redis, and give its id. After any error, submit it again under that id.
+
+        The arguments from `author` on come back in its events. For an edit, pass the same `id`
+        with a higher `version`.
 
         Raises:
             RejectedError: It is malformed or too large.
             NotJudgedError: Redis is out of reach or full.
         """
-        item = _item(text, id, context, sources, query)
-        await self._connection.streams.submit(self.tenant, item)
+        item = _item(text, id, context, sources, query, details_in(locals()))
+        await self._put(item)
         return item.id
 
     async def amoderate(
@@ -73,6 +84,12 @@ class ModerationClient:
         sources: Sequence[str] | None = None,
         timeout: float | None = 60,
         query: str = "",
+        author: str | None = None,
+        channel: str | None = None,
+        link: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        language: str | None = None,
+        version: int | None = None,
     ) -> ModerationEvent:
         """Submit an item, and wait for its verdict. One that has a verdict gets its latest event.
 
@@ -80,7 +97,7 @@ class ModerationClient:
             RejectedError: It became a dead letter, as when its id was used for other content.
             NotJudgedError: Redis is out of reach, or the time ran out. The item stays submitted.
         """
-        item = _item(text, id, context, sources, query)
+        item = _item(text, id, context, sources, query, details_in(locals()))
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
                 fields = await self._connection.ask(item)
@@ -90,6 +107,18 @@ class ModerationClient:
         if fields.get("notice") == "rejected":
             raise RejectedError(fields["cause"], fields["error"])
         return ModerationEvent._read(self.tenant, fields)
+
+    async def areport(self, id: str, reporter: str, *, reason: str = "", note: str = "") -> None:
+        """Send an item to review for a user. Each reporter counts once, and its action stays.
+
+        A `reason` that names a rule, such as `self-harm`, gives it that rule's priority.
+        """
+        report = Complaint.of(kind="report", id=id, reporter=reporter, reason=reason, note=note)
+        await self._put(report)
+
+    async def aappeal(self, id: str, *, note: str = "") -> None:
+        """Send a blocked item to review for its author, once for each version."""
+        await self._put(Complaint.of(kind="appeal", id=id, note=note))
 
     async def asubscribe(self, after: str | None = None) -> AsyncGenerator[ModerationEvent, None]:
         """Yield every event in the output stream, and then each new one. Outages are waited out.
@@ -107,6 +136,8 @@ class ModerationClient:
 
     submit = sync.blocking(asubmit)
     moderate = sync.blocking(amoderate)
+    report = sync.blocking(areport)
+    appeal = sync.blocking(aappeal)
 
     def subscribe(self, after: str | None = None) -> Iterator[ModerationEvent]:
         """The sync form of `asubscribe`."""
@@ -114,17 +145,30 @@ class ModerationClient:
         while True:
             yield sync.run(found.__anext__())
 
+    async def _put(self, entry: Item | Complaint) -> None:
+        await self._connection.streams.submit(self.tenant, entry)
+
     @property
     def _connection(self) -> _Connection:
         return _connections(self._address, self.tenant).get()
 
 
 def _item(
-    text: str, item_id: str | None, context: str, sources: Sequence[str] | None, query: str
+    text: str,
+    item_id: str | None,
+    context: str,
+    sources: Sequence[str] | None,
+    query: str,
+    details: Details | None,
 ) -> Item:
     item_id = uuid.uuid4().hex if item_id is None else item_id
     item = Item(
-        item_id, text, context, None if sources is None else listed(sources, "sources"), query
+        item_id,
+        text,
+        context,
+        None if sources is None else listed(sources, "sources"),
+        query,
+        details,
     )
     if not all(
         isinstance(part, str) for part in (item_id, text, context, query, *(item.sources or ()))

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import URL, Connection, Table, exc, update
+from sqlalchemy import URL, Connection, TableClause, exc, update
 
 from jevfilter.core.errors import ConfigError, NotJudgedError, not_judged, require_extra
-from jevfilter.services.moderation.schema import health
+from jevfilter.services.moderation.schema import WORDS, health
 
 DEFAULT_FILE = "jevfilter.sqlite"
 VERSION_TABLE = "jevfilter_version"
@@ -79,24 +79,6 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    def insert(self, connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Add rows, given in the table's order, by each database's quickest way."""
-        names = ", ".join(f'"{column.name}"' for column in table.columns)
-        cursor: Any = connection.connection.cursor()
-        if self.is_sqlite:
-            # Many rows a statement: the driver would otherwise wait for the GIL after each.
-            marks = f"({', '.join('?' * len(table.columns))})"
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                some = rows[start : start + _ROWS_AT_ONCE]
-                statement = (
-                    f"INSERT INTO {table.name} ({names}) VALUES {','.join([marks] * len(some))}"
-                )
-                cursor.execute(statement, list(itertools.chain.from_iterable(some)))
-        elif rows:
-            with cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
-                for row in rows:
-                    copy.write_row(row)
-
     def check_writable(self, wait: float) -> None:
         """Raise what a write would. SQLite reuses its log, so a small one can hide a full disk."""
         if (
@@ -108,8 +90,10 @@ class Database:
             connection.execute(update(health).values(checked=time.time()))
 
     def scrub(self) -> None:
-        """Leave no copy of deleted rows in SQLite's log."""
+        """Leave no copy of deleted rows in SQLite's search index or its log."""
         if self.is_sqlite:
+            with self.writing() as connection:
+                connection.exec_driver_sql(f"INSERT INTO {WORDS} ({WORDS}) VALUES ('optimize')")
             with self.reading() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -150,6 +134,27 @@ class Database:
             with EnvironmentContext(Config(), scripts, fn=steps) as runner:
                 runner.configure(connection, version_table=VERSION_TABLE, transactional_ddl=True)
                 runner.run_migrations()
+
+
+def insert_rows(
+    connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]
+) -> None:
+    """Add rows, given in the table's order, by each database's quickest way."""
+    if not rows:
+        return
+    into = f"""{table.name} ({", ".join(f'"{column.name}"' for column in table.columns)})"""
+    cursor: Any = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        # Many rows a statement: the driver would otherwise wait for the GIL after each.
+        marks = f"({', '.join('?' * len(table.columns))})"
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            statement = f"INSERT INTO {into} VALUES {','.join([marks] * len(some))}"
+            cursor.execute(statement, list(itertools.chain.from_iterable(some)))
+    else:
+        with cursor.copy(f"COPY {into} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
 
 
 _migrating = threading.Lock()  # Alembic keeps its context in a global.

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jevfilter.core.errors import RejectedError
-from jevfilter.services.moderation.audit import Known, Record
+from jevfilter.services.moderation.audit import Known
+from jevfilter.services.moderation.details import Complaint
 from jevfilter.services.moderation.items import Item, digest_of
+from jevfilter.services.moderation.records import Record
 from jevfilter.services.moderation.streams import LONG_BYTES, Entry
 
 MAX_ENTRIES = 2048
@@ -25,8 +27,13 @@ class Job:
     content: str = field(repr=False)
     digest: bytes
 
-    result: Record | Known | RejectedError | None = None
-    """A new verdict, an old one, or why there will be none."""
+    result: Record | Known | Complaint | RejectedError | None = None
+    """A new verdict, an old one, a complaint that was registered, or why there will be none."""
+
+    complaint: Complaint | None = None
+    is_edit: bool = False
+    channel: str | None = None
+    """That of the item's latest version, for an edit that names none."""
 
     attempts: int = 0
     delays: int = 0
@@ -40,18 +47,19 @@ class Job:
     @classmethod
     def of(cls, entry: Entry) -> Job:
         try:
-            item, result = entry.item(), None
+            found: Item | Complaint | RejectedError = entry.item()
         except RejectedError as error:
-            item, result = Item(f"\0{entry.position}", ""), error
+            found = error
+        item = found if isinstance(found, Item) else Item(f"\0{entry.position}", "")
         content = item.content
-        return cls(
-            entry,
-            item,
-            content,
-            digest_of(content),
-            result,
-            length=bisect.bisect(LONG_BYTES, entry.size),
-        )
+        job = cls(entry, item, content, digest_of(content))
+        if isinstance(found, Item):
+            job.length = bisect.bisect(LONG_BYTES, entry.size)
+        elif isinstance(found, RejectedError):
+            job.result = found
+        else:
+            job.complaint = found
+        return job
 
 
 class Turns(asyncio.Queue[Job]):
@@ -136,6 +144,11 @@ class InFlight:
 
     def holds(self, job: Job) -> bool:
         return self.jobs.get((job.entry.tenant, job.entry.position)) is job
+
+    def may_bring(self, tenant: str, item_id: str) -> bool:
+        """Whether that item is here, or may be parked behind its tenant's long ones."""
+        is_parking = self.long[tenant, 1] or self.long[tenant, 2]
+        return bool(is_parking) or (tenant, item_id) in self._by_id
 
     def add(self, entry: Entry) -> None:
         """Entries with one id go one at a time, so the first to be submitted gets the verdict."""

@@ -11,11 +11,12 @@ from typing import Literal, Self
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
-from jevfilter._util.model import Model
+from jevfilter._util.model import is_none
 from jevfilter.core.errors import ConfigError, RejectedError
 from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.pipeline.decide import Action
 from jevfilter.pipeline.moderator import Moderator
+from jevfilter.services.moderation.details import Complaint, Details, from_fields, read_details
 from jevfilter.text.strings import without_surrogates
 
 VERSION = 1
@@ -29,6 +30,7 @@ CONTEXT_CHARACTERS = 1000
 """How much of the end of a context the judge sees. Reviewers see all of it."""
 
 Kind = Literal["verdict", "decision", "undo"]
+WHY = ("reason", "note", "appeal")
 
 _ID = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{MAX_ID_CHARACTERS}}}")
 _TENANT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
@@ -46,8 +48,12 @@ def checked_tenant(tenant: str) -> str:
     return tenant
 
 
+def is_id(item_id: str) -> bool:
+    return bool(_ID.fullmatch(item_id))
+
+
 def checked_id(item_id: str) -> str:
-    if not _ID.fullmatch(item_id):
+    if not is_id(item_id):
         message = f"`id` must be 1 to {MAX_ID_CHARACTERS} characters, with no control characters"
         raise RejectedError("malformed", message)
     return item_id
@@ -64,15 +70,19 @@ class Item:
     context: str = field(default="", repr=False)
     sources: Sequence[str] | None = field(default=None, repr=False)
     query: str = field(default="", repr=False)
+    details: Details | None = None
 
     @classmethod
-    def read(cls, flat: Sequence[bytes]) -> Self:
+    def read(cls, flat: Sequence[bytes]) -> Self | Complaint:
         """Read an entry's fields, or say what is wrong with them. Unknown ones are left aside."""
         fields = dict(zip(flat[::2], flat[1::2], strict=True))
         if 2 * len(fields) < len(flat):
             raise RejectedError("malformed", "a field appears twice")
         if fields.get(b"v", b"1") != b"1":
             raise RejectedError("malformed", f"this worker reads only `v` {VERSION}")
+        if b"text" not in fields and fields.get(b"kind") in (b"report", b"appeal"):
+            own = {name: fields.get(name.encode(), b"") for name in Complaint.model_fields}
+            return Complaint.of(**{k: v.decode(errors="replace") for k, v in own.items()})
         if b"id" not in fields or b"text" not in fields:
             raise RejectedError("malformed", f"it has no `{'text' if b'id' in fields else 'id'}`")
         try:
@@ -82,15 +92,15 @@ class Item:
         except UnicodeDecodeError as error:
             name = next(name for name in _READ if fields.get(name) == error.object)
             raise RejectedError("malformed", f"`{name.decode()}` is not UTF-8") from None
-        return cls(
-            checked_id(item_id), text, context, _sources(sources) if sources else None, query
-        )
+        listed = _sources(sources) if sources else None
+        return cls(checked_id(item_id), text, context, listed, query, read_details(fields))
 
     def fields(self) -> list[bytes]:
         """The entry to submit."""
         given = {"v": str(VERSION), "id": checked_id(self.id), "text": self.text}
         given |= {"context": self.context} if self.context else {}
         given |= {"query": self.query} if self.query else {}
+        given |= self.details._as_fields() if self.details else {}
         if self.sources is not None:
             given["sources"] = json.dumps(list(self.sources), ensure_ascii=False)
         flat = [without_surrogates(part).encode() for pair in given.items() for part in pair]
@@ -99,8 +109,12 @@ class Item:
         return flat
 
     @property
+    def channel(self) -> str | None:
+        return self.details.channel if self.details else None
+
+    @property
     def content(self) -> str:
-        """All but the id, as it is stored. JSON escapes the NUL that PostgreSQL would refuse."""
+        """What is judged, as it is stored. JSON escapes the NUL that PostgreSQL would refuse."""
         parts = [self.text, self.context, self.sources]
         return to_json([*parts, self.query] if self.query else parts).decode()
 
@@ -142,7 +156,7 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-class ModerationEvent(Model):
+class ModerationEvent(Details):
     """A verdict, or a reviewer's change to one. Of an item's events, the highest revision holds."""
 
     v: Literal[1] = 1
@@ -151,7 +165,7 @@ class ModerationEvent(Model):
     action: Action
 
     revision: int
-    """0 for the model's verdict. Each decision and undo adds 1."""
+    """0 for the model's first verdict. Each edit, decision and undo adds 1."""
 
     kind: Kind
     at: datetime
@@ -160,7 +174,16 @@ class ModerationEvent(Model):
     """The reviewer."""
 
     verdict: ModerationVerdict
-    """The model's, whatever the revision."""
+    """The model's on this version, whatever the revision."""
+
+    reason: str | None = Field(default=None, exclude_if=is_none)
+    """The reviewer's, such as a rule's name. `burst` if that is why it went to review."""
+
+    note: str | None = Field(default=None, repr=False, exclude_if=is_none)
+    """The reviewer's words for the author."""
+
+    appeal: bool | None = Field(default=None, exclude_if=is_none)
+    """Set on a decision that answers an appeal."""
 
     position: str | None = Field(default=None, exclude=True)
     """Its place in the output stream, to subscribe `after`."""
@@ -170,6 +193,7 @@ class ModerationEvent(Model):
         own = {name: fields[name] for name in ("id", "action", "revision", "kind", "at")}
         verdict = ModerationVerdict.model_validate_json(fields["verdict"])
         rest = {"by": fields["by"] or None, "verdict": verdict, "position": position}
+        rest |= from_fields(fields) | {name: fields.get(name) for name in WHY}
         return cls.model_validate({"v": int(fields["v"]), "tenant": tenant} | own | rest)
 
 
@@ -189,13 +213,20 @@ class Revision:
     number: int = 0
     kind: str = "verdict"
     by: str | None = None
+    details: Details | None = None
+    why: Mapping[str, str] | None = None
+    """Some of the fields in `WHY`."""
 
     def values(self) -> tuple[str, ...]:
-        """In the order of `EVENT` in lua/common.lua."""
+        """In the order of `EVENT` in lua/common.lua, and then any other fields as JSON."""
         number, by = str(self.number), self.by or ""
-        return self.id, self.action, number, self.kind, self.at, by, self.entry, self.verdict
+        more = to_json(self._more()).decode() if self.details or self.why else ""
+        return self.id, self.action, number, self.kind, self.at, by, self.entry, self.verdict, more
 
     def event(self) -> ModerationEvent:
         names = ("id", "action", "revision", "kind", "at", "by", "entry", "verdict")
-        fields = dict(zip(names, self.values(), strict=True)) | {"v": str(VERSION)}
-        return ModerationEvent._read(self.tenant, fields)
+        fields = dict(zip(names, self.values(), strict=False)) | {"v": str(VERSION)}
+        return ModerationEvent._read(self.tenant, fields | self._more())
+
+    def _more(self) -> dict[str, str]:
+        return {**(self.details._as_fields() if self.details else {}), **(self.why or {})}

@@ -15,7 +15,6 @@ from jevfilter.pipeline.replay import redecided
 from jevfilter.pipeline.score import judges_for
 from jevfilter.policy import Policy
 from jevfilter.services.moderation.items import Item
-from jevfilter.services.moderation.tenants import Tenant
 from jevfilter.services.runtime.health import ABOUT_THE_TEXT, OUTAGES, Probes, raise_cancelled
 
 logger = logging.getLogger("jevfilter")
@@ -57,13 +56,12 @@ class Judging:
         return await self._classify(name, policy, failure) if failure else verdict
 
     async def shadow(
-        self, name: str, tenant: Tenant, item: Item, live: ModerationVerdict
+        self, name: str, policy: Policy, shadow: Policy, item: Item, live: ModerationVerdict
     ) -> ModerationVerdict | None:
         """What the candidate policy says. Nothing that goes wrong with it holds the item up."""
-        assert tenant.shadow
         try:
-            known = redecided(live, tenant.policy, tenant.shadow)
-            return known or await self._ask(name, tenant.shadow, item)
+            known = redecided(live, policy, shadow)
+            return known or await self._ask(name, shadow, item)
         except Exception as error:
             reason = str(error) if isinstance(error, JevFilterError) else explain(error).message
             logger.warning("No shadow verdict", extra={"tenant": name, "reason": reason})

@@ -3,33 +3,33 @@
 import asyncio
 import contextlib
 import logging
-import random
 import time
 from collections.abc import Iterable
 
 from jevfilter._util.backoff import backoff
+from jevfilter._util.cores import if_long
 from jevfilter.broker.address import Address
 from jevfilter.core.errors import RejectedError
-from jevfilter.core.serialization import encode
-from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.judges.base import Judge
 from jevfilter.services.moderation.arrivals import Arrivals
-from jevfilter.services.moderation.audit import Audit, Record
+from jevfilter.services.moderation.audit import Audit
+from jevfilter.services.moderation.complaints import register
 from jevfilter.services.moderation.completion import Committer
 from jevfilter.services.moderation.database import Database
 from jevfilter.services.moderation.delivery import Delivery
+from jevfilter.services.moderation.details import Complaint
 from jevfilter.services.moderation.in_flight import InFlight, Job
 from jevfilter.services.moderation.intake import BATCH, SWEEP_SECONDS, Intake
-from jevfilter.services.moderation.items import Revision
 from jevfilter.services.moderation.judging import Failure, Judging
 from jevfilter.services.moderation.maintenance import Maintenance
 from jevfilter.services.moderation.metrics import Metrics
 from jevfilter.services.moderation.outbox import Outbox
 from jevfilter.services.moderation.readiness import WriteProbe
+from jevfilter.services.moderation.recording import record_of
 from jevfilter.services.moderation.relay import Relay
 from jevfilter.services.moderation.settings import Limits
 from jevfilter.services.moderation.streams import Bounds, Streams
-from jevfilter.services.moderation.tenants import Tenant, Tenants
+from jevfilter.services.moderation.tenants import Tenants
 from jevfilter.services.runtime.loop import Task, WorkerLoop
 
 logger = logging.getLogger("jevfilter")
@@ -38,7 +38,6 @@ MAX_DEATHS = 5
 
 _RETRY_SECONDS = (1.0, 60.0)
 _OUTAGE_SECONDS = (0.2, 5.0)
-_DERIVED = {"fired"}  # Not part of the stored format.
 
 
 class ModerationLoop(WorkerLoop):
@@ -50,6 +49,7 @@ class ModerationLoop(WorkerLoop):
         self._judge = judge
         self._tenants = tenants
         self._limits = limits
+        self._database = database
         self._audit = audit = Audit(database)
         retry = self.retry
         self._metrics = metrics = Metrics()
@@ -125,7 +125,7 @@ class ModerationLoop(WorkerLoop):
     async def _admit(self) -> None:
         in_flight = self._in_flight
         jobs, in_flight.fresh = in_flight.fresh, []
-        await self._committer.look_up([job for job in jobs if not job.result])
+        await self._committer.look_up([job for job in jobs if not (job.result or job.complaint)])
         for job in jobs:
             if not job.result and job.entry.deaths >= MAX_DEATHS:
                 job.result = RejectedError("crashes", f"{MAX_DEATHS} workers died holding it")
@@ -164,20 +164,43 @@ class ModerationLoop(WorkerLoop):
 
     async def _try(self, job: Job) -> None:
         name = job.entry.tenant
+        if job.complaint:
+            return await self._register(job, job.complaint)
         if not (tenant := self._tenants.get(name)):
             return self._retry_later(job, Failure("outage", "its tenant's policy cannot be read"))
-        for policy in (tenant.policy, tenant.shadow):
+        live = tenant.policy_for(job.item.channel or job.channel)
+        for policy in (live, tenant.shadow):
             if policy and policy.label not in self._kept_policies:
                 await self.retry.database(self._audit.keep_policy, policy)
                 self._kept_policies.add(policy.label)
-        verdict = await self._judging.verdict(name, tenant.policy, job.item)
+        verdict = await self._judging.verdict(name, live, job.item)
         if isinstance(verdict, Failure):
             return self._retry_later(job, verdict)
         shadow = (
-            await self._judging.shadow(name, tenant, job.item, verdict) if tenant.shadow else None
+            await self._judging.shadow(name, live, tenant.shadow, job.item, verdict)
+            if tenant.shadow
+            else None
         )
-        job.result = _record(job, tenant, verdict, shadow)
+        job.result = await if_long(
+            len(job.item.text), record_of, job, tenant, live, verdict, shadow
+        )
         return self._finish(job)
+
+    async def _register(self, job: Job, complaint: Complaint) -> None:
+        """A complaint may overtake its item, and then waits for it."""
+        name, in_flight = job.entry.tenant, self._in_flight
+        try:
+            if await self.retry.database(register, self._database, name, complaint):
+                job.result = complaint
+            elif job.attempts >= self._limits.attempts:
+                job.result = RejectedError("unknown_item", "its id has no verdict")
+        except RejectedError as error:
+            job.result = error
+        if job.result:
+            return self._finish(job)
+        job.attempts += not in_flight.may_bring(name, complaint.id)
+        pause = backoff(job.attempts, *_RETRY_SECONDS)
+        return in_flight.delay(job, pause, self._start, is_outage=False)
 
     def _retry_later(self, job: Job, failure: Failure) -> None:
         in_flight, name, is_outage = self._in_flight, job.entry.tenant, failure.kind == "outage"
@@ -233,21 +256,3 @@ class ModerationLoop(WorkerLoop):
                     del self._asking[task]
                     self._asking[self.spawn(self._ask())] = None
         self._may_take.set()
-
-
-def _record(
-    job: Job, tenant: Tenant, verdict: ModerationVerdict, shadow: ModerationVerdict | None
-) -> Record:
-    settings, entry, weight = tenant.settings, job.entry, None
-    if verdict.action == "review":
-        weight = 1.0
-    elif settings.store_text and random.random() < settings.sample:
-        weight = 1 / settings.sample
-    text = encode(verdict, _DERIVED).decode()
-    return Record(
-        Revision(entry.tenant, job.item.id, verdict.action, entry.position, text),
-        job.digest,
-        job.content if settings.store_text else None,
-        encode(shadow, _DERIVED).decode() if shadow else None,
-        weight,
-    )

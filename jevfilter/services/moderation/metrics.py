@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 
 from jevfilter.services.runtime.metrics import BaseMetrics
 
-_OUTCOMES = ("allow", "review", "block", "repeat", "rejected", "retried")
+_OUTCOMES = ("allow", "review", "block", "repeat", "rejected", "retried", "report", "appeal")
 _PREFIX = "jevfilter_moderation_"
 
 

@@ -9,10 +9,10 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_, update
 
-from jevfilter.services.moderation.audit import revisions_of
-from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.database import Database, insert_rows
+from jevfilter.services.moderation.history import revisions_of
 from jevfilter.services.moderation.items import Revision
-from jevfilter.services.moderation.schema import outbox, publications, tenants_in
+from jevfilter.services.moderation.schema import distinct, outbox, publications
 
 Stage = Literal["stream", "webhook"]
 
@@ -25,7 +25,7 @@ _DELETE = delete(outbox).where(*_SOME)
 _PASS_ON = update(outbox).where(*_SOME).values(stage="webhook", due=0, failures=0)
 
 _IN_STAGE = outbox.c.stage == bindparam("in")
-_TENANT = tenants_in(outbox, _IN_STAGE).c.name
+_TENANT = distinct(outbox.c.tenant, _IN_STAGE)
 _DUE_TENANTS = select(_TENANT).where(
     exists().where(_IN_STAGE, outbox.c.tenant == _TENANT, outbox.c.due <= bindparam("now"))
 )
@@ -74,7 +74,7 @@ class Outbox:
         for revision in revisions:
             groups.setdefault((revision.tenant, revision.number), []).append(revision.id)
         with self._database.writing() as connection:
-            self._database.insert(connection, publications, batches)
+            insert_rows(connection, publications, batches)
             for (tenant, number), ids in groups.items():
                 statement = _PASS_ON if tenant in with_webhook else _DELETE
                 connection.execute(statement, {"of": tenant, "number": number, "ids": ids})

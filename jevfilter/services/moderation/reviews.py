@@ -1,144 +1,172 @@
-"""The items that wait for a person, who holds which, and what they decide."""
+"""What reviewers decide: on the item that they hold, on any other, or on a wave. And undoing it."""
 
-import contextlib
+import json
 import time
-from dataclasses import dataclass
-from typing import Any, Literal
+import uuid
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
-from jevfilter.core.errors import NotJudgedError
-from jevfilter.services.moderation.audit import LATEST_DECISION
-from jevfilter.services.moderation.database import Database
+from jevfilter.services.moderation.history import first_action, histories
+from jevfilter.services.moderation.holds import RELEASED, Holds
 from jevfilter.services.moderation.schema import decisions, items, outbox, reviews
 
-HOLD_SECONDS = 300
-"""An open page renews its hold. After this long without, the item goes to somebody else."""
+UNDO_SECONDS = 15 * 60
 
-MAX_COUNTED = 1000
-"""Counting further would make the page slower as the queue grows."""
+Action = Literal["allow", "block"]
 
-_RENEW_SECONDS = 20
-_WAIT_SECONDS = 2
-_LISTED = 12
-_SAME_ITEM = (reviews.c.tenant == items.c.tenant) & (reviews.c.id == items.c.id)
+_IS_LATEST = [decisions.c[name] == items.c[name] for name in ("tenant", "id", "revision")]
 
 
 class NotHeldError(Exception):
-    """The item is no longer this reviewer's to decide."""
+    """The item is no longer this reviewer's to decide, or not as they saw it."""
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """What one reviewer has before them."""
-
-    item: Row[Any] | None
-    waiting: list[Row[Any]]
-    count: int
+class Why(NamedTuple):
+    reason: str | None = None
+    note: str | None = None
 
 
-class Reviews:
-    """One reviewer's work for one tenant."""
+_UNSAID = Why()
 
-    def __init__(self, database: Database, tenant: str, reviewer: str) -> None:
-        self._database = database
-        self._tenant = tenant
-        self._reviewer = reviewer
-        self._waiting = reviews.c.tenant == tenant
-        self._mine = self._waiting & (reviews.c.reviewer == reviewer)
 
-    def assignment(self) -> Assignment:
-        """Keep the item that is held, or else take the oldest that nobody holds."""
-        held = self._held()
-        oldest = select(reviews).where(self._waiting).order_by(reviews.c.at, reviews.c.id)
-        listed = oldest.with_only_columns(
-            *items.c["id", "at", "action", "verdict"], *reviews.c["reviewer", "held_until"]
+class Undoable(NamedTuple):
+    batch: str
+    action: str
+    ids: list[str]
+
+
+class Reviews(Holds):
+    """Each change locks the item's row, and then its row of `reviews`."""
+
+    def decide(
+        self, item_id: str, action: Action, seen: int | None = None, why: Why = _UNSAID
+    ) -> None:
+        """On the item that is held. `seen` is the revision that the reviewer had before them."""
+        with self._database.writing() as connection:
+            row, waiting = self._locked(connection, item_id)
+            if not (row and waiting and self.holds(waiting)) or seen not in {None, row.revision}:
+                raise NotHeldError
+            self._decide(connection, row, waiting, action, why, uuid.uuid4().hex)
+
+    def decide_many(
+        self, seen: Mapping[str, int], action: Action, why: Why, *, wave: str | None = None
+    ) -> int:
+        """Give how many were decided. Those that have changed, or that another holds, are left.
+
+        With a `wave`, so are any that are outside it or have a decision.
+        """
+        batch, count, has_colleague = uuid.uuid4().hex, 0, self._has_colleague()
+        with self._database.writing() as connection:
+            for item_id in sorted(seen):
+                row, waiting = self._locked(connection, item_id)
+                if not row or row.revision != seen[item_id]:
+                    continue
+                if wave and (row.wave != wave or (row.decided and not self.holds(waiting))):
+                    continue
+                if waiting and waiting.held_until > time.time() and not self.holds(waiting):
+                    continue
+                if (
+                    waiting
+                    and waiting.appealed == self._reviewer
+                    and has_colleague
+                    and action == "block"
+                ):
+                    continue
+                self._decide(connection, row, waiting, action, why, batch)
+                count += 1
+        return count
+
+    def undoable(self) -> Undoable | None:
+        """This reviewer's latest decision, if it is recent and nothing has followed it."""
+        appealed = select(reviews.c.id).where(
+            self._waiting, reviews.c.id == items.c.id, reviews.c.appealed.is_not(None)
         )
-        counted = oldest.with_only_columns(reviews.c.id).limit(MAX_COUNTED + 1).subquery()
+        own = select(*decisions.c["id", "batch", "action", "at"]).where(
+            *_IS_LATEST,
+            decisions.c.tenant == self._tenant,
+            decisions.c.reviewer == self._reviewer,
+            decisions.c.at > time.time() - UNDO_SECONDS,
+            decisions.c.batch.is_not(None),
+            ~appealed.exists(),
+        )
         with self._database.reading() as connection:
-            return Assignment(
-                connection.execute(select(items).where(self._item(held))).first() if held else None,
-                list(connection.execute(listed.join(items, _SAME_ITEM).limit(_LISTED))),
-                connection.scalar(select(func.count()).select_from(counted)) or 0,
-            )
-
-    def decide(self, item_id: str, action: Literal["allow", "block"]) -> None:
-        with self._database.writing() as connection:
-            self._revise(connection, item_id, "decision", action)
-            ended = delete(reviews).where(self._mine, reviews.c.id == item_id)
-            if not connection.execute(ended).rowcount:
-                raise NotHeldError
-
-    def skip(self, item_id: str) -> None:
-        """Send it to the back of the queue."""
-        with self._database.writing() as connection:
-            mine = update(reviews).where(self._mine, reviews.c.id == item_id)
-            connection.execute(mine.values(at=time.time(), reviewer=None, held_until=0))
-
-    def undo(self) -> None:
-        """Take back this reviewer's latest decision that still stands, and hold its item again."""
-        own = (decisions.c.tenant == self._tenant, decisions.c.reviewer == self._reviewer)
-        latest = select(items).join(decisions, LATEST_DECISION)
-        latest = latest.where(*own, decisions.c.kind == "decision").order_by(decisions.c.at.desc())
-        with self._database.writing() as connection:
-            item = connection.execute(latest.limit(1)).first()
-            if (
-                not item
-                or self._revise(connection, item.id, "undo", item.action) != item.revision + 1
+            if not (
+                last := connection.execute(own.order_by(decisions.c.at.desc()).limit(1)).first()
             ):
-                raise NotHeldError
-            self._release(connection)
-            again = {"tenant": self._tenant, "id": item.id, "at": item.at} | self._holding()
-            connection.execute(insert(reviews).values(again))
-
-    def leave(self) -> None:
-        with self._database.writing() as connection:
-            self._release(connection)
-
-    def _held(self) -> str | None:
-        """Write only to take or renew a hold. Without one, the queue can still be read."""
-        now = time.time()
-        with self._database.reading() as connection:
-            mine = connection.execute(select(reviews).where(self._mine).limit(1)).first()
-            free = select(reviews.c.id).where(self._waiting, reviews.c.held_until < now)
-            if mine and 0 < now + HOLD_SECONDS - mine.held_until < _RENEW_SECONDS:
-                return str(mine.id)
-            if not mine and not connection.execute(free.limit(1)).first():
                 return None
-        with (
-            contextlib.suppress(NotJudgedError),
-            self._database.writing(wait=_WAIT_SECONDS) as connection,
-        ):
-            return self._hold(connection)
-        return str(mine.id) if mine else None
+            ids = connection.scalars(own.where(decisions.c.batch == last.batch)).all()
+        return Undoable(last.batch, last.action, sorted(ids))
 
-    def _hold(self, connection: Connection) -> str | None:
-        holding = update(reviews).values(self._holding()).returning(reviews.c.id)
-        if kept := connection.scalars(holding.where(self._mine)).all():
-            return str(min(kept))
-        free = select(reviews.c.id).where(self._waiting, reviews.c.held_until < time.time())
-        free = free.order_by(reviews.c.at, reviews.c.id).limit(1).with_for_update(skip_locked=True)
-        found: str | None = connection.scalar(free)
-        if found:
-            connection.execute(holding.where(self._waiting, reviews.c.id == found)).all()
-        return found
-
-    def _holding(self) -> dict[str, Any]:
-        return {"reviewer": self._reviewer, "held_until": time.time() + HOLD_SECONDS}
-
-    def _release(self, connection: Connection) -> None:
-        connection.execute(update(reviews).where(self._mine).values(reviewer=None, held_until=0))
-
-    def _revise(self, connection: Connection, item_id: str, kind: str, action: str) -> int:
-        """Add the next revision, with its outbox row."""
-        raised = update(items).where(self._item(item_id)).values(revision=items.c.revision + 1)
-        if not (revision := connection.scalar(raised.returning(items.c.revision))):
+    def undo(self, batch: str | None = None) -> None:
+        """Put back what stood before, and hold the item again if it was waiting."""
+        if not (last := self.undoable()) or batch not in {None, last.batch}:
             raise NotHeldError
-        key, now = {"tenant": self._tenant, "id": item_id, "revision": revision}, time.time()
-        done = {"kind": kind, "action": action, "reviewer": self._reviewer, "at": now}
-        connection.execute(insert(decisions).values(key | done))
-        connection.execute(insert(outbox).values(**key, stage="stream", due=now, failures=0))
-        return int(revision)
+        with self._database.writing() as connection:
+            undone = [self._undo(connection, item_id, last.batch) for item_id in last.ids]
+            if all(was is None for was in undone):
+                raise NotHeldError
+            if first := next((i for i, was in zip(last.ids, undone, strict=True) if was), None):
+                self._release(connection)
+                mine = update(reviews).where(self._waiting, reviews.c.id == first)
+                connection.execute(mine.values(self._holding()))
 
-    def _item(self, item_id: str) -> ColumnElement[bool]:
-        return (items.c.tenant == self._tenant) & (items.c.id == item_id)
+    def _undo(self, connection: Connection, item_id: str, batch: str) -> bool | None:
+        """Say whether it is back in the queue, or `None` if it has changed meanwhile."""
+        row, waiting = self._locked(connection, item_id)
+        standing = histories(connection, [row])[0].standing if row else []
+        if (
+            not row
+            or not standing
+            or (standing[-1].batch, standing[-1].revision) != (batch, row.revision)
+        ):
+            return None
+        last, before = standing[-1], standing[-2] if standing[1:] else None
+        done = {"kind": "undo", "action": before.action if before else first_action(row)}
+        done |= {"reason": before and before.reason, "note": before and before.note}
+        self._revise(connection, row, done, before and before.action)
+        if waiting or not last.waited:
+            return False
+        connection.execute(insert(reviews).values(json.loads(last.waited) | RELEASED))
+        return True
+
+    def _locked(
+        self, connection: Connection, item_id: str
+    ) -> tuple[Row[Any] | None, Row[Any] | None]:
+        judged = select(items).where(self._item(item_id), items.c.verdict.is_not(None))
+        waiting = select(reviews).where(self._waiting, reviews.c.id == item_id)
+        row = connection.execute(judged.with_for_update()).first()
+        return row, connection.execute(waiting.with_for_update()).first()
+
+    def _decide(
+        self,
+        connection: Connection,
+        row: Row[Any],
+        waiting: Row[Any] | None,
+        action: Action,
+        why: Why,
+        batch: str,
+    ) -> None:
+        done: dict[str, Any] = {
+            "kind": "decision",
+            "action": action,
+            "batch": batch,
+        } | why._asdict()
+        if waiting:
+            done |= {
+                "waited": json.dumps(waiting._asdict()),
+                "appeal": waiting.appealed is not None,
+            }
+            connection.execute(delete(reviews).where(self._waiting, reviews.c.id == row.id))
+        self._revise(connection, row, done, action)
+
+    def _revise(
+        self, connection: Connection, row: Row[Any], done: Mapping[str, Any], decided: str | None
+    ) -> None:
+        """Add the next revision, with its outbox row."""
+        key, now = {"tenant": self._tenant, "id": row.id, "revision": row.revision + 1}, time.time()
+        raised = update(items).where(self._item(row.id))
+        connection.execute(raised.values(revision=key["revision"], decided=decided))
+        connection.execute(insert(decisions).values(**key, **done, reviewer=self._reviewer, at=now))
+        connection.execute(insert(outbox).values(**key, stage="stream", due=now, failures=0))

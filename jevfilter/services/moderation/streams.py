@@ -7,8 +7,11 @@ from typing import Any, Literal, NamedTuple
 from jevfilter.broker.address import Address
 from jevfilter.broker.store import Argument, Store
 from jevfilter.core.errors import RejectedError
+from jevfilter.policy.tables import Burst
 from jevfilter.services.moderation import items
+from jevfilter.services.moderation.details import Complaint
 from jevfilter.services.moderation.items import Item, Revision
+from jevfilter.text.sketches import Sketch
 
 Stream = Literal["in", "out", "dead", "notices", "requests", "trimmed"]
 STREAMS: tuple[Stream, ...] = ("in", "dead", "out", "notices")
@@ -34,7 +37,7 @@ class Entry:
     fields: Sequence[bytes] = field(repr=False)
     """Empty if it is over a limit."""
 
-    def item(self) -> Item:
+    def item(self) -> Item | Complaint:
         if self.size > items.MAX_BYTES:
             raise items.too_large(self.size)
         if self.count > items.MAX_FIELDS:
@@ -91,7 +94,7 @@ class Streams:
     def key(self, tenant: str, stream: Stream) -> str:
         return f"{self._base}:{tenant}:{stream}"
 
-    async def submit(self, tenant: str, item: Item) -> str:
+    async def submit(self, tenant: str, item: Item | Complaint) -> str:
         position: bytes = await self.store.call("XADD", self.key(tenant, "in"), "*", *item.fields())
         return position.decode()
 
@@ -179,8 +182,27 @@ class Streams:
         count = -1 if page is None else len(page)
         await self._run("resend", asked.tenant, asked.name, count, *values)
 
+    async def waves(
+        self, tenant: str, posts: Sequence[tuple[Revision, Sketch, Burst | None]]
+    ) -> list[tuple[str, bool]]:
+        """Give each its wave, and whether it is part of a burst. It is harmless to repeat."""
+        arguments: list[Argument] = []
+        for revision, sketch, burst in posts:
+            limits = (burst.posts, round(burst.seconds * 1000)) if burst else (0, 0)
+            arguments += (revision.entry, revision.id, *sketch, *limits)
+        found = await self._run("waves", tenant, *arguments)
+        return list(zip(map(bytes.decode, found[::2]), map(bool, found[1::2]), strict=True))
+
+    async def forget_waves(self, tenant: str) -> None:
+        await self.store.call(
+            "UNLINK", *(f"{self._base}:{tenant}:{n}" for n in ("waves", "old-waves"))
+        )
+
     async def repeat(self, tenant: str, revisions: Sequence[Revision]) -> None:
         await self._run("repeat", tenant, *(v for revision in revisions for v in revision.values()))
+
+    async def acknowledge(self, tenant: str, positions: Sequence[str]) -> None:
+        await self._run("acknowledge", tenant, *positions)
 
     async def reject(self, entry: Entry, why: RejectedError) -> None:
         await self._run("reject", entry.tenant, entry.position, why.cause, why.message)
@@ -200,14 +222,22 @@ class Streams:
         return int(await self.store.call("XDEL", self.key(tenant, "dead"), letter.position))
 
     async def erase(self, tenant: str, stream: Stream, ids: Collection[str]) -> int:
+        return sum([count async for count in self._pages("erase", tenant, stream, *ids)])
+
+    async def authored(self, tenant: str, stream: Stream, author: str) -> set[str]:
+        """The ids in its entries. They may be invalid."""
+        pages = self._pages("authored", tenant, stream, author)
+        return {found.decode(errors="replace") async for page in pages for found in page}
+
+    async def _pages(
+        self, script: str, tenant: str, stream: Stream, *more: str
+    ) -> AsyncIterator[Any]:
         """Go through a whole stream, a page at a time so that Redis is never held up."""
-        start, end, erased = "-", await self._last_id(tenant, stream), 0
+        start, end = "-", await self._last_id(tenant, stream)
         while end:
-            count, last = await self._run("erase", tenant, stream, start, end, *ids)
-            erased, start = erased + count, f"({last.decode()}"
-            if not last:
-                break
-        return erased
+            found, last = await self._run(script, tenant, stream, start, end, *more)
+            yield found
+            start, end = f"({last.decode()}", end if last else None
 
     async def length(self, tenant: str, stream: Stream) -> int:
         return int(await self.store.call("XLEN", self.key(tenant, stream)))

@@ -2,12 +2,13 @@
 
 import base64
 import binascii
+import itertools
 import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -43,7 +44,11 @@ class Tenant:
     settings: Settings
     policy: Policy
     shadow: Policy | None
+    channels: Mapping[str, Policy]
     secret: bytes = field(repr=False)
+
+    def policy_for(self, channel: str | None) -> Policy:
+        return self.channels.get(channel, self.policy) if channel else self.policy
 
 
 class Tenants:
@@ -113,13 +118,20 @@ class Tenants:
         for name, settings in tenants.items():
             own = {key: getattr(settings, key) for key in settings.model_fields_set - self._ignored}
             for key in own.keys() & {"policy", "shadow"}:
-                own[key] = tuple(s if s in BUILT_IN else path.parent / s for s in own[key] if s)
+                own[key] = _beside(path, own[key])
+            own["channels"] = {
+                n: _beside(path, sources) for n, sources in settings.channels.items()
+            }
             named[checked_tenant(name)] = self._defaults.model_copy(update=own)
         return named
 
 
+def _beside(path: Path, sources: Sequence[Any]) -> tuple[str | Path, ...]:
+    return tuple(s if s in BUILT_IN else path.parent / s for s in sources if s)
+
+
 def _paths(settings: Settings) -> list[Path]:
-    sources = (*settings.policy, *settings.shadow)
+    sources = itertools.chain(settings.policy, settings.shadow, *settings.channels.values())
     return [Path(s) for s in sources if not isinstance(s, Policy) and s not in BUILT_IN]
 
 
@@ -146,11 +158,12 @@ def _policy(sources: Sequence[PolicySource], loaded: dict[object, Policy]) -> Po
 def _load(settings: Settings, policies: dict[object, Policy]) -> Tenant:
     policy = _policy(settings.policy, policies)
     shadow = _policy(settings.shadow, policies) if settings.shadow else None
+    channels = {name: _policy(own, policies) for name, own in settings.channels.items()}
     if not settings.webhook:
-        return Tenant(settings, policy, shadow, b"")
+        return Tenant(settings, policy, shadow, channels, b"")
     if not without_password(settings.webhook).startswith(("http://", "https://")):
         raise ConfigError("a webhook's URL starts with https:// or http://.")
-    return Tenant(settings, policy, shadow, _secret(settings.webhook_secret_variable))
+    return Tenant(settings, policy, shadow, channels, _secret(settings.webhook_secret_variable))
 
 
 def _secret(variable: str) -> bytes:

@@ -5,18 +5,21 @@ import base64
 import hashlib
 import hmac
 import time
+from typing import Any
 
 import aiohttp
 
 from jevfilter.judges.http import proxy_for, sessions
-from jevfilter.services.moderation.items import Revision
+from jevfilter.services.moderation.items import WHY, Revision
 
 TIMEOUT_SECONDS = 15
 
 
 async def post(url: str, secret: bytes, revision: Revision) -> str | None:
     """Give what went wrong, if anything did. A redirect is not followed, and counts as that."""
-    body = revision.event().model_dump_json(exclude={"verdict": {"fired"}}).encode()
+    # An application that sends no details may have a receiver that refuses unknown fields.
+    left_out: dict[str, Any] = dict.fromkeys(() if revision.details else WHY, True)
+    body = revision.event().model_dump_json(exclude=left_out | {"verdict": {"fired"}}).encode()
     # The entry tells apart two items that had one id, before and after its record expired.
     identity = f"{revision.tenant} {revision.entry} {revision.number} {revision.id}"
     name, now = f"msg_{hashlib.sha256(identity.encode()).hexdigest()[:32]}", str(int(time.time()))

@@ -20,7 +20,7 @@ from jevfilter.services.runtime.service import Service
 
 logger = logging.getLogger("jevfilter")
 
-EXTRA = ("aiohttp", "alembic", "hiredis", "prometheus_client", "redis", "sqlalchemy")
+EXTRA = ("aiohttp", "alembic", "hiredis", "prometheus_client", "py3langid", "redis", "sqlalchemy")
 
 
 class ModerationWorker(Service):

@@ -15,13 +15,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from jevfilter.core.errors import JevFilterError
 from jevfilter.core.version import __version__
 from jevfilter.services.runtime.metrics import METRICS_TYPE
-from jevfilter.services.server import cohere, jev, native, openai, review, tei
+from jevfilter.services.server import cohere, jev, native, openai, submissions, tei
 from jevfilter.services.server.backend import Backend
+from jevfilter.services.server.console import desk, leads, session, trying
 from jevfilter.services.server.errors import ApiError, own_shape, respond
 
 _BEARER = {"key": {"type": "http", "scheme": "bearer"}}
 
-_API = (cohere.router, tei.router, openai.router, jev.router, native.router)
+_API = (cohere.router, tei.router, openai.router, jev.router, native.router, submissions.router)
 _operations = APIRouter(tags=["operations"])
 
 
@@ -79,7 +80,7 @@ def create_app(backend: Backend) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.backend = backend
-    for hidden in (review.router, review.page):
+    for hidden in (session.router, desk.router, leads.router, trying.router, session.page):
         app.include_router(hidden, include_in_schema=False)
     described = app.openapi
 

@@ -17,7 +17,7 @@ from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.services.moderation.database import Database
 from jevfilter.services.moderation.readiness import WriteProbe
-from jevfilter.services.moderation.tenants import Tenants
+from jevfilter.services.moderation.tenants import Tenant, Tenants
 from jevfilter.services.server.access import Access
 from jevfilter.services.server.errors import ApiError
 from jevfilter.services.server.limits import Load, Rates, Reservation
@@ -78,8 +78,11 @@ class Call:
         load.capacity = (await self.backend.judge.adescribe()).capacity
 
     @property
-    def moderator(self) -> Moderator:
-        backend = self.backend
-        if not (tenant := backend.tenants.get(self.tenant)):
+    def settings(self) -> Tenant:
+        if not (tenant := self.backend.tenants.get(self.tenant)):
             raise ApiError(503, "misconfigured", "this tenant's policy cannot be read")
-        return Moderator(backend.judge, policy=tenant.policy, timeout=backend.timeout)
+        return tenant
+
+    def moderator(self, channel: str | None = None) -> Moderator:
+        policy = self.settings.policy_for(channel)
+        return Moderator(self.backend.judge, policy=policy, timeout=self.backend.timeout)

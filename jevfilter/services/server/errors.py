@@ -19,7 +19,7 @@ _NOT_JUDGED = dict.fromkeys(("too_long", "bad_input", "unreadable", "abstained")
 }
 """Any other cause is a 503, which every client retries."""
 
-_REJECTED = {"too_large": 413, "conflict": 409, "erased": 409}
+_REJECTED = {"too_large": 413, "conflict": 409, "erased": 409, "not_blocked": 409}
 
 
 class ApiError(Exception):

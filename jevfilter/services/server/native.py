@@ -6,23 +6,19 @@ from fastapi import Request, Response
 from pydantic import ConfigDict, Field
 
 from jevfilter._util.model import Probability
-from jevfilter._util.pools import DATABASE
 from jevfilter.core.verdicts import ModerationVerdict, PassageVerdict
-from jevfilter.services.moderation.audit import Audit, Known
-from jevfilter.services.moderation.client import ModerationClient
-from jevfilter.services.moderation.items import Item, ModerationEvent, checked_id, digest_of
 from jevfilter.services.server import examples, middleware
 from jevfilter.services.server.backend import Call
-from jevfilter.services.server.errors import ApiError, OwnError, own_shape
+from jevfilter.services.server.errors import OwnError, own_shape
 
 router = middleware.router("jevfilter", own_shape, OwnError)
 
 
-class _Body(middleware.Body):
+class StrictBody(middleware.Body):
     model_config = ConfigDict(extra="forbid")
 
 
-class Filtering(_Body):
+class Filtering(StrictBody):
     """What is left out takes its value from the server's policy."""
 
     model_config = middleware.example(
@@ -43,7 +39,7 @@ class Filtering(_Body):
     dedupe: bool | None = None
 
 
-class Filtered(_Body):
+class Filtered(StrictBody):
     model_config = middleware.example(
         kept=[1], verdicts=[examples.DROPPED, examples.KEPT], sufficiency=None
     )
@@ -56,7 +52,7 @@ class Filtered(_Body):
     """If it was asked for and judged, the probability that those answer the query."""
 
 
-class Content(_Body):
+class Content(StrictBody):
     model_config = middleware.example(text="Lovely ride on Sunday!", context="How was the ride?")
 
     text: str
@@ -64,19 +60,8 @@ class Content(_Body):
     sources: middleware.Texts | None = None
     query: str = ""
     """The question that the text answers, for a rule about sources."""
-
-
-class Submission(Content):
-    model_config = middleware.example(id="post-1", text="Lovely ride on Sunday!")
-
-    id: str
-    """Yours. Submitting it again is harmless."""
-
-
-class Submitted(_Body):
-    model_config = middleware.example(id="post-1")
-
-    id: str
+    channel: str | None = None
+    """Where it was posted. A channel may have a policy of its own."""
 
 
 @router.post("/v1/filter", response_model=Filtered)
@@ -101,42 +86,7 @@ async def moderate(body: Content, request: Request) -> Response:
     """Allow, review or block a text, now. Nothing is recorded."""
     call = Call.of(request)
     await call.reserve(1)
-    verdict = await call.moderator.amoderate(
+    verdict = await call.moderator(body.channel).amoderate(
         body.text, context=body.context, sources=body.sources, query=body.query, tenant=call.tenant
     )
     return middleware.reply(verdict)
-
-
-@router.post("/v1/moderation/items", status_code=202, response_model=Submitted)
-async def submit(body: Submission, request: Request) -> Response:
-    """Put an item on the moderation queue."""
-    call, item = Call.of(request), Item(body.id, body.text, body.context, body.sources, body.query)
-    known = await _known(call, item.id)
-    if rejection := known and known.rejection(digest_of(item.content)):
-        raise rejection
-    if not known:
-        client = ModerationClient(call.backend.redis, tenant=call.tenant)
-        await client.asubmit(
-            item.text, id=item.id, context=item.context, sources=item.sources, query=item.query
-        )
-    return middleware.reply(Submitted(id=item.id), 202)
-
-
-@router.get(
-    "/v1/moderation/items/{id:path}",
-    response_model=ModerationEvent,
-    responses=examples.shown(examples.EVENT),
-)
-async def fetch(id: str, request: Request) -> Response:
-    """Give an item's latest event. Until it has a verdict, and as a dead letter, it is a 404."""
-    known = await _known(Call.of(request), id)
-    if not known:
-        raise ApiError(404, "no_verdict", "that id has no verdict", retry_after=1)
-    if not known.revision:
-        raise ApiError(410, "erased", "that id was erased")
-    return middleware.reply(known.revision.event())
-
-
-async def _known(call: Call, item_id: str) -> Known | None:
-    audit = Audit(call.backend.database)
-    return (await DATABASE.run(audit.known, call.tenant, [checked_id(item_id)])).get(item_id)

@@ -92,7 +92,7 @@ async def moderations(body: Moderation, request: Request) -> Response:
     """
     call, texts = Call.of(request), _texts(body)
     await call.reserve(len(texts))
-    moderator = call.moderator
+    moderator = call.moderator()
     verdicts = await moderator.amoderate_many(texts, tenant=call.tenant)
     results = [_result(moderator.policy.for_moderation(), verdict) for verdict in verdicts]
     name = f"modr-{middleware.new_id()}"

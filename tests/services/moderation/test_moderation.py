@@ -5,6 +5,7 @@ import itertools
 import json
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 import redis
@@ -172,13 +173,18 @@ def test_malformed_and_oversized_submissions_become_dead_letters_that_name_the_c
     assert [letter["id"] for letter in service.rows("dead-letters", "list")] == ["f", "g"]
 
 
-@given(st.lists(st.sampled_from([b"id", b"text", b"sources", b"v", b"1", b"[]"]) | st.binary()))
+WORDS = b"id text sources v 1 [] {} author version metadata kind report appeal reporter".split()
+
+
+@given(st.lists(st.sampled_from(WORDS) | st.binary()))
 def test_any_entry_is_an_item_or_is_rejected(parts):
     try:
         item = Item.read(parts[: len(parts) // 2 * 2])
     except RejectedError:
         return
-    assert Item.read(item.fields()) == Item.stored(item.id, item.content) == item
+    assert Item.read(item.fields()) == item
+    if isinstance(item, Item):
+        assert Item.stored(item.id, item.content) == replace(item, details=None)
 
 
 def test_an_item_that_keeps_failing_is_retried_then_set_aside_and_can_be_replayed(service):

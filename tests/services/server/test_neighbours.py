@@ -139,7 +139,7 @@ def test_long_posts_hold_up_neither_the_database_nor_a_revocation(service, keys,
 
 
 def test_guessing_is_slowed_and_locks_nobody_else_out(service, monkeypatch):
-    monkeypatch.setattr("jevfilter.services.server.logins._TRIES_A_MINUTE", 2)
+    monkeypatch.setattr("jevfilter.services.server.console.logins._TRIES_A_MINUTE", 2)
     service.reviewer("first")
     url = f"{service.server()}/review/login"
 

@@ -2,6 +2,7 @@
 
 local GROUP = 'moderators'
 local EVENT = {'id', 'action', 'revision', 'kind', 'at', 'by', 'entry', 'verdict'}
+local VALUES = #EVENT + 1 -- For each event. The last holds any other fields, as JSON.
 local MAX_COPIED = 2000 -- Names and values in a dead letter. Lua cannot pass on many more.
 local NOTICE_MS, NOTICE_BYTES = 3600 * 1000, 16 * 2 ^ 20
 local OVERHEAD = 30 -- Bytes that an entry takes beside its values.
@@ -54,6 +55,11 @@ local function add_event(stream, first, ...)
   for i, name in ipairs(EVENT) do
     fields[#fields + 1] = name
     fields[#fields + 1] = ARGV[first + i - 1]
+  end
+  local more = ARGV[first + #EVENT]
+  for name, value in pairs(more == '' and {} or cjson.decode(more)) do
+    fields[#fields + 1] = name
+    fields[#fields + 1] = value
   end
   return append(stream, fields)
 end

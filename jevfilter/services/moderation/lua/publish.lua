@@ -7,10 +7,10 @@ local out, left, count = key(tenant, 'out'), {}, 0
 
 -- A key of the wrong type fails here, before anything is acknowledged.
 local last = (first_of('XREVRANGE', out, '+', '-') or {'0-0'})[1]
-for first = 5, #ARGV, #EVENT do
+for first = 5, #ARGV, VALUES do
   -- An entry that is gone was erased, or was ended by a call whose reply got lost.
   if acknowledges and not remove(tenant, ARGV[first + 6]) then
-    left[#left + 1] = (first - 5) / #EVENT
+    left[#left + 1] = (first - 5) / VALUES
   else
     last, count = add_event(out, first), count + 1
   end

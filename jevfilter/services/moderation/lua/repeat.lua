@@ -4,7 +4,7 @@
 local tenant = ARGV[1]
 local notices = key(tenant, 'notices')
 
-for first = 2, #ARGV, #EVENT do
+for first = 2, #ARGV, VALUES do
   if remove(tenant, ARGV[first + 6]) then add_event(notices, first, 'notice', 'repeat') end
 end
 expire(notices)
