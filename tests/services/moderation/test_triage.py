@@ -28,7 +28,7 @@ SCAM = (
 
 def by_name(request, name):
     """In the review band of each built-in rule that the text names."""
-    return 0.985 if name in request.text else 0
+    return 0.9 if name in request.text else 0
 
 
 def order(service):

@@ -57,7 +57,8 @@ function drawText(item) {
   $("content").hidden = !text;
   $("content").scrollTop = (text?.querySelector("mark")?.offsetTop ?? 0) - 60;
   $("rules").replaceChildren(rulesTable(item.rules));
-  $("origin").textContent = `Policy ${item.verdict.policy} · judge ${item.verdict.fingerprint}`;
+  const judges = new Set(item.verdict.fingerprint.split("|"));
+  $("origin").textContent = `Policy ${item.verdict.policy} · judge ${[...judges].join(", ")}`;
   const reasons = item.rules.map(({ name }) => [name, name]);
   setOptions($("reason"), [["", "Automatic"], ...reasons, ["other", "other"]], "");
   $("note").value = "";

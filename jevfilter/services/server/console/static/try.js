@@ -41,7 +41,7 @@ function judge() {
 }
 
 function result({ parts, findings, rules }, ...heading) {
-  return element("div.result", element("p", heading), marked(parts), findingsList(findings), rulesTable(rules, { spans: true }));
+  return element("div.result", element("p", heading), marked(parts), findingsList(findings), rulesTable(rules, { spansOf: parts.join("") }));
 }
 
 function drawPost(found) {

@@ -7,14 +7,15 @@ export function levels({ action, threshold, review_threshold: review = null }) {
   return action === "review" ? [review ?? threshold, null] : [review, threshold];
 }
 
-export function rulesTable(rules, { spans = false } = {}) {
+/** With `spansOf`, each rule shows its deciding span, unless that is the whole of this text. */
+export function rulesTable(rules, { spansOf = null } = {}) {
   const fixed = (value) => value?.toFixed(3) ?? "–";
   const isFilter = ["keep", "drop"].includes(rules[0].action);
   const rows = rules.map((rule) => {
     const [review, block] = levels(rule);
     const isReached = rule.confidence !== null && rule.confidence >= (review ?? block);
     const scale = bar([[isReached ? "fill.reached" : "fill", rule.confidence], ["tick.review", review], ["tick", block]]);
-    const span = spans && rule.span && directed(element("q.quiet", rule.span));
+    const span = spansOf !== null && rule.span && rule.span.trim() !== spansOf.trim() && directed(element("q.quiet", rule.span));
     return [
       element(isReached ? "strong" : "span", rule.name),
       [rule.confidence === null ? "not judged" : fixed(rule.confidence), scale, rule.error && element("small", rule.error), span],
