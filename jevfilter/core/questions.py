@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jevfilter._util.model import Model, is_none
+from jevfilter._util.model import Model, is_empty, is_none
+from jevfilter.core.image import Image
 
 Combine = Literal["any", "max", "mean"]
 SearchRole = Literal["search", "multilingual", "similarity"]
@@ -155,6 +156,9 @@ class Request(Model):
 
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """Seconds to wait for the answers. By default the judge decides."""
+
+    images: tuple[Image, ...] = Field(default=(), exclude_if=is_empty)
+    """Shown with every window of the text. A judge that cannot see says not judged."""
 
 
 OTHER = "none of these"

@@ -15,6 +15,7 @@ from jevfilter._util.model import trusted
 from jevfilter.core.answers import Answer, JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, MissingExtraError, NotJudgedError, not_judged
 from jevfilter.core.questions import Question, Request, YesNo
+from jevfilter.judges import images
 
 logger = logging.getLogger("jevfilter")
 
@@ -63,6 +64,8 @@ class Judge(ABC):
         timeout = request.timeout or self.default_timeout(request)
         try:
             _check_limits(len(text) + len(request.context), questions, info)
+            if request.images and (problem := _problem_with_images(request, info)):
+                raise NotJudgedError(problem)
             await self.prepare(request)
             with Deadline(timeout):
                 outcomes = await self.answer(request)
@@ -115,6 +118,12 @@ def _check_limits(size: int, questions: Mapping[str, Question], info: JudgeInfo)
             raise _too_long("question", len(question.text), "characters", most)
         if type(question) is not YesNo and len(question.labels) > info.max_labels:
             raise _too_long("question", len(question.labels), "labels", info.max_labels)
+
+
+def _problem_with_images(request: Request, info: JudgeInfo) -> NotJudged | None:
+    if images.ROLE not in info.roles:
+        return info.problem or images.BLIND
+    return images.problem_with(request.images)
 
 
 def _too_long(what: str, size: int, unit: str, limit: int) -> NotJudgedError:

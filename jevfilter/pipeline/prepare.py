@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from jevfilter._util.cores import if_long
 from jevfilter.core.answers import NotJudged, Span
+from jevfilter.core.image import Image
 from jevfilter.core.questions import Question, SearchRole
 from jevfilter.judges.roles import is_negated_topic
 from jevfilter.policy.rules import HEADS, FilterRule, ModerationRule
@@ -48,6 +49,7 @@ class Subject:
     sources: Sequence[str] = ()
     role: SearchRole | None = None
     """Which model a `search` rule asks for, of a judge that has it."""
+    images: tuple[Image, ...] = ()
 
 
 class Steps:

@@ -224,6 +224,7 @@ class Scorer:
             "tenant": self.tenant,
             "lane": self.lane,
             "timeout": self.timeout,
+            "images": subject.images,
         }
         return judge.aask(trusted(Request, fields))
 
