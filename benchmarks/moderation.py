@@ -1,6 +1,6 @@
 """The moderation service: faults, speed, idle tenants, memory, and the console.
 
-    python benchmarks/moderation.py [--only faults,speed,idle,memory,page]
+    python benchmarks/moderation.py [--only faults,speed,idle,costs,memory,page]
 
 It needs the servers of scripts/install-servers, and exits with 1 if a target is missed.
 """
@@ -43,14 +43,20 @@ HERE = Path(__file__).parent
 DURABLE = ("appendonly yes", "appendfsync always")
 TEXT = "The saddle arrived a day early, and it is just as comfortable as the old one. Order {}."
 ROUNDS = 3
+
+
+def word(rank: int) -> str:
+    return f"w{rank}".translate(str.maketrans("0123456789", "aeioubcdfg"))
+
+
 SEARCHES = {
     "search by id": {"by": "id", "query": "000000500"},
     "search by author": {"by": "author", "query": "user 7"},
-    "search for a common word": {"query": "w1"},
-    "search for a word in 1 post of 300": {"query": "w300"},
-    "search for a rare word": {"query": "w40000"},
-    "search for two words": {"query": "w2 w30"},
-    "search for a word in no post": {"query": "w1 absent"},
+    "search for a common word": {"query": word(1)},
+    "search for a word in 1 post of 300": {"query": word(300)},
+    "search for a rare word": {"query": word(40_000)},
+    "search for two words": {"query": f"{word(2)} {word(30)}"},
+    "search for a word in no post": {"query": f"{word(1)} absent"},
 }
 
 NewDatabase = Callable[[], str]
@@ -135,6 +141,53 @@ def idle(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
     report.add(work, "share of a core that an idle worker takes", 0, share)
 
 
+def posts(length: int) -> Iterator[str]:
+    """Of so many words, drawn by Zipf's law from 50,000. Each word is its rank, in letters."""
+    chance, words = random.Random(0), [word(rank) for rank in range(1, 50_001)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, 50_001)))
+    while True:
+        yield " ".join(chance.choices(words, cum_weights=weights, k=length))
+
+
+def costs(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
+    """What one post of 40 words takes of each part, under `safety`."""
+    count, place = 30_000, new()
+
+    def seconds(*processes: psutil.Process) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    def stored(database: Database) -> int:
+        size = "page_count * page_size FROM pragma_page_count, pragma_page_size"
+        size = size if database.is_sqlite else "pg_database_size(current_database())"
+        with database.reading() as connection:
+            return connection.exec_driver_sql(f"SELECT {size}").scalar()
+
+    with RedisServer(folder, *DURABLE) as server, contextlib.closing(Database(place)) as database:
+        with server.client.pipeline(transaction=False) as pipeline:
+            for number, text in zip(range(count), posts(40), strict=False):
+                pipeline.xadd(chaos.IN, {"id": number, "text": text, "author": number % 999})
+            pipeline.execute()
+        sizes = {"Redis, for a post that waits": server.client.memory_usage(chaos.IN, 0)}
+        before = stored(database)
+        with running([sys.executable, *worker(server, place)], folder / "log") as process:
+            _, left = drained(server, count * 9 // 10)
+            parts = {"the worker": [psutil.Process(process.pid)]}
+            parts["Redis"] = [psutil.Process(server.process.pid)]
+            if not database.is_sqlite:
+                parts["the database"] = [
+                    p for p in psutil.Process().children(True) if p.name() == "postgres"
+                ]
+            start = {name: seconds(*own) for name, own in parts.items()}
+            drained(server, 0)
+            for name, own in parts.items():
+                spent = 1e6 * (seconds(*own) - start[name]) / left
+                report.add(f"{kind}, a post", f"microseconds of CPU in {name}", left, spent)
+        sizes["Redis, for its event"] = server.client.memory_usage(chaos.OUT, 0)
+        sizes["the database"] = stored(database) - before
+    for name, size in sizes.items():
+        report.add(f"{kind}, a post", f"bytes in {name}", count, size / count)
+
+
 def faults(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
     count, rounds = (1_000_000, 3) if kind == "PostgreSQL" else (100_000, 2)
     tally = chaos.run(folder, kind.lower(), count, rounds)
@@ -161,20 +214,16 @@ def memory(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
 
 
 def fill_database(place: str, count: int) -> None:
-    """Posts of 12 words, drawn by Zipf's law from 50,000. One in ten waits for review."""
+    """One post in ten waits for review."""
     verdict = Moderator(ScriptedJudge(default=0.9), policy="spam").moderate("a").model_dump_json()
-    chance, words = random.Random(0), [f"w{rank}" for rank in range(1, 50_001)]
-    weights = list(itertools.accumulate(1 / rank for rank in range(1, 50_001)))
+    texts = posts(12)
     with contextlib.closing(Database(place)) as database:
         audit = Audit(database)
         audit.keep_policy(Policy.load("spam"))
         for start in range(0, count, step := min(count, 10_000)):
             records = []
             for number in range(start, start + step):
-                text, name = (
-                    " ".join(chance.choices(words, cum_weights=weights, k=12)),
-                    f"{number:09}",
-                )
+                text, name = next(texts), f"{number:09}"
                 details = Details(author=f"user {number % (count // 25)}", channel=f"c{number % 7}")
                 action = "allow" if number % 10 else "review"
                 revision = Revision("default", name, action, "0-0", verdict, details=details)
@@ -198,6 +247,8 @@ def console(place: str, count: int) -> Iterator[Callable[[], dict[str, float]]]:
     ):
         client.post("/login", json={"name": "lead", "password": PASSWORD})
 
+        channels = itertools.cycle({"channel": f"c{number}"} for number in (0, 2, 4, 6, 1, 3, 5))
+
         def timed(path: str, **body: object) -> float:
             start = time.perf_counter()
             client.post(path, json=body).raise_for_status()
@@ -206,9 +257,7 @@ def console(place: str, count: int) -> Iterator[Callable[[], dict[str, float]]]:
         def seconds() -> dict[str, float]:
             item = client.post("/desk", json={"do": "look"}).json()["item"]
             found = {"the next item": timed("/desk", do="allow", id=item["id"])}
-            found["the next item in a channel"] = timed(
-                "/desk", do="look", filters={"channel": "c3"}
-            )
+            found["the next item in a channel"] = timed("/desk", do="look", filters=next(channels))
             return found | {name: timed("/search", **body) for name, body in SEARCHES.items()}
 
         yield seconds
@@ -224,7 +273,7 @@ def page(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
 
 
 def main() -> int:
-    parts, report = chosen(__doc__, faults, speed, idle, memory, page), Report()
+    parts, report = chosen(__doc__, faults, speed, idle, costs, memory, page), Report()
     with (
         tempfile.TemporaryDirectory() as name,
         Postgresql(program("postgresql", "postgres").parent) as postgresql,

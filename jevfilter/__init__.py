@@ -19,6 +19,7 @@ from jevfilter.core.errors import (
     PolicyError,
     RejectedError,
 )
+from jevfilter.core.image import Image
 from jevfilter.core.questions import Choice, Request, Score, YesNo
 from jevfilter.core.verdicts import Coverage, ModerationVerdict, PassageVerdict, RuleResult, redact
 from jevfilter.core.version import __version__ as __version__
@@ -51,6 +52,7 @@ __all__ = [
     "FamiliarJudge",
     "FilterResult",
     "Finding",
+    "Image",
     "JevFilterError",
     "JevJudge",
     "Judge",

@@ -23,7 +23,7 @@ from langchain_jevfilter._blocks import (
     is_token,
     snake_case,
 )
-from langchain_jevfilter._encoded import decoded, is_data_url, looks_like_base64
+from langchain_jevfilter._encoded import decoded, image_in, is_data_url, looks_like_base64
 
 MAX_DEPTH = 50
 
@@ -65,6 +65,8 @@ class Content:
     Attributes:
         text: What to show the judge.
         unreadable: Why that is not all of it, or `None`.
+        images: The pictures that came as bytes, which a judge may be able to see.
+        beyond_images: Why the text and those together are not all of it, or `None`.
         strings: Each string that was read, decoded.
         value: The value, or a copy of it where a string had a replacement.
     """
@@ -73,6 +75,8 @@ class Content:
         self, value: Any, *, roles: bool = False, replacements: Mapping[str, str] | None = None
     ) -> None:
         self.unreadable: str | None = None
+        self.images: list[bytes] = []
+        self.beyond_images: str | None = None
         self.strings: list[str] = []
         self._roles, self._replacements = roles, replacements or {}
         self._ancestors: list[int] = []
@@ -150,12 +154,13 @@ class Content:
         block = Block(mapping, mode, place.key, place.block)
         if mode in {Mode.MIXED, Mode.RESULT} and not block.is_recognised:
             return self._data(mapping, mode if mode is Mode.MIXED else Mode.DATA)
-        bodies, fields = self._bodies, {}
+        bodies, images, fields = self._bodies, len(self.images), {}
         for key, value in mapping.items():
             fields[key] = self._field(block, mapping, key, value)
         text = _lines(fields.values())
         has_no_body = block.is_attachment and self._bodies == bodies
-        if has_no_body or block.is_never_text or (block.is_reference and not text):
+        is_unread = has_no_body or block.is_never_text or (block.is_reference and not text)
+        if is_unread and len(self.images) == images:
             self._unread(mapping, _ATTACHMENT)
         return _Read(text, _rebuilt(mapping, fields))
 
@@ -214,13 +219,17 @@ class Content:
 
     def _payload(self, value: Any, media_types: Sequence[str]) -> _Read:
         if (found := decoded(value, media_types)) is None:
-            return self._unread(value, _ATTACHMENT)
+            if not (image := image_in(value)):
+                return self._unread(value, _ATTACHMENT)
+            self.images.append(image)
+            self.unreadable = self.unreadable or _ATTACHMENT
+            return _Read("", value)
         self.strings.append(found.text)
         new = self._replacements.get(found.text)
         return _Read(found.text, value if new is None else found.encode(new))
 
     def _unread(self, value: Any, why: str) -> _Read:
-        self.unreadable = self.unreadable or why
+        self.unreadable, self.beyond_images = self.unreadable or why, self.beyond_images or why
         return _Read("", value)
 
 

@@ -1,10 +1,12 @@
-"""Text that comes as bytes, as base64 or in a data URL. Nothing here fetches anything."""
+"""Text and images that come as bytes, as base64 or in a data URL. Nothing here fetches anything."""
 
 import base64
 import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
+
+from jevfilter import Image
 
 _TEXT_TYPE = re.compile(
     r"(text/[\w.+-]+|application/([\w.-]+\+)?(json|xml|(x-)?(yaml|ndjson))|txt|md|csv|html)"
@@ -16,6 +18,7 @@ _DATA_URL = re.compile(
     re.IGNORECASE,
 )
 _LONG_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{80,}={0,2}")
+_IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL)
 
 
 class Decoded(NamedTuple):
@@ -49,6 +52,17 @@ def decoded(value: object, media_types: Collection[str]) -> Decoded | None:
             return Decoded(_text(raw), lambda t: header + base64.b64encode(t.encode()).decode())
     except ValueError:
         return None
+    return None
+
+
+def image_in(value: object) -> bytes | None:
+    """By its first bytes, whatever type was declared."""
+    try:
+        data = Image._from_base64(value).data if isinstance(value, str) else value
+    except ValueError:
+        return None
+    if isinstance(data, bytes | bytearray | memoryview) and _IMAGE.match(data):
+        return bytes(data)
     return None
 
 

@@ -318,4 +318,6 @@ def _metadata(verdict: ModerationVerdict) -> dict[str, Any]:
 
 def _key(part: Part, content: Content) -> bytes:
     tenant = tenant_in(ensure_config().get("metadata"))
-    return hashlib.sha256(ascii((part, tenant, content.text, content.unreadable)).encode()).digest()
+    images = [hashlib.sha256(image).digest() for image in content.images]
+    whole = part, tenant, content.text, content.beyond_images, images
+    return hashlib.sha256(ascii(whole).encode()).digest()

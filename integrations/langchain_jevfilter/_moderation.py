@@ -99,16 +99,18 @@ async def verdict_on(
     """Judge what can be read, or only `text` of it. Anything unreadable makes it not judged.
 
     The verdict on the readable part stands only if it is stricter than the policy is with what
-    is not judged. So adding an image never helps a text through.
+    is not judged. So adding a file never helps a text through.
     """
     text = content.text if text is None else text
-    reasons = [content.unreadable]
+    reasons = [content.beyond_images]
     reasons += [f"a source cannot be read: {s.unreadable}" for s in sources if s.unreadable]
     why = next(filter(None, reasons), None)
-    if why and not text:
+    if why and not (text or content.images):
         return await moderator._unscored(NotJudged(cause="unreadable", message=why))
     texts = [source.text for source in sources]
-    verdict = await moderator.amoderate(text, sources=texts, query=query, tenant=tenant)
+    verdict = await moderator.amoderate(
+        text, sources=texts, query=query, tenant=tenant, images=content.images
+    )
     if not why or (verdict.action == "block" and verdict.fired):
         return verdict
     unread = await moderator._unscored(NotJudged(cause="unreadable", message=why))

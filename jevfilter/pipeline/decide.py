@@ -106,6 +106,7 @@ def decide_text(
             guarantee.doubt_about_settings(promising.settings),
             guarantee.doubt_about_text(len(subject.text), judged),
             "only texts without context were seen" if subject.context else None,
+            "only texts without images were seen" if subject.images else None,
             "only English was seen"
             if is_multilingual(fingerprint, guarantee.fingerprint)
             else None,

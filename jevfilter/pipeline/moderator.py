@@ -6,10 +6,12 @@ from jevfilter._util import sync
 from jevfilter._util.concurrency import in_order
 from jevfilter.core.answers import NotJudged
 from jevfilter.core.arguments import checked_timeout, listed
+from jevfilter.core.image import Image, as_images
 from jevfilter.core.questions import Lane
 from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
+from jevfilter.pipeline import seeing
 from jevfilter.pipeline.decide import decide_text
 from jevfilter.pipeline.prepare import Subject
 from jevfilter.pipeline.score import Scorer, judges_for
@@ -47,18 +49,24 @@ class Moderator:
         tenant: str = "default",
         lane: Lane = "interactive",
         query: str = "",
+        images: Iterable[Image | bytes] = (),
     ) -> ModerationVerdict:
         """Judge one text.
 
         `context` is what it replies to. For policies such as `groundedness`, `sources` are the
-        passages that it should rest on, and `query` is the question that it answers.
+        passages that it should rest on, and `query` is the question that it answers. `images`
+        are the bytes of its pictures. A judge that cannot see them says not judged.
         """
         if not isinstance(text, str):
             raise TypeError(f"`text` takes a string, not a {type(text).__name__}")
         subject = Subject(
             text, query or "", context=context, sources=listed(sources or (), "sources")
         )
-        (evidence,) = await self._scorer(tenant, lane).score([subject])
+        scorer, subject.images = self._scorer(tenant, lane), as_images(images) if images else ()
+        if subject.images:
+            evidence = await seeing.score(scorer, self.policy.for_moderation(), subject)
+        else:
+            (evidence,) = await scorer.score([subject])
         return decide_text(self.policy, evidence, subject)
 
     async def amoderate_many(

@@ -11,6 +11,7 @@ from jevfilter._util.cores import charge_to, if_long
 from jevfilter._util.model import per_model, trusted
 from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response, Span
 from jevfilter.core.questions import Lane, Question, Request, YesNo
+from jevfilter.judges import images
 from jevfilter.judges.base import Judge
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.roles import fingerprint_for
@@ -181,6 +182,8 @@ class Scorer:
     ) -> list[dict[str, Evidence]]:
         judge, group = self.judges[name], _groups(self.table)[name]
         info = await judge.adescribe()
+        if subjects[0].images and images.ROLE not in info.roles:
+            subjects = [replace(subject, images=()) for subject in subjects]
         asking = await if_long(len(subjects[0].query), group.asking, subjects, info)
         read: Callable[[Judge, Mapping[str, Question], Subject], Awaitable[Response]] = self._ask
         if group.is_moderation:

@@ -85,5 +85,5 @@ class Console:
         assert [(v["id"], v["nodes"][0]["html"]) for v in serious] == []
         width = WAYS[self.way]["viewport"]["width"]
         assert self.page.evaluate("document.documentElement.scrollWidth") <= width
-        assert self["body img, body script"].count() == 0
+        assert self["body img:not(.pictures img), body script"].count() == 0
         assert (self.page.title(), self.errors) == ("Console · jevfilter", [])

@@ -23,7 +23,7 @@ from jevfilter.services.moderation.audit import Audit
 from jevfilter.services.moderation.database import Database
 from jevfilter.services.moderation.estimates import Labels, Share
 from jevfilter.services.moderation.history import History, exported
-from jevfilter.services.moderation.items import Item, checked_id, checked_tenant
+from jevfilter.services.moderation.items import Item, checked_id, checked_tenant, image_hashes
 from jevfilter.services.moderation.outbox import Outbox
 from jevfilter.services.moderation.overview import waiting_by_action
 from jevfilter.services.moderation.streams import Streams
@@ -44,7 +44,8 @@ def history(audit: Audit, args: argparse.Namespace) -> Iterator[History]:
 
 def run_export(args: argparse.Namespace) -> int:
     with closing(Database(args.database, create=False)) as database:
-        records = (r for item in history(Audit(database), args) for r in exported(item))
+        audit = Audit(database)
+        records = (_with_images(audit, r) for own in history(audit, args) for r in exported(own))
         if args.author:  # It is for that person, who must not learn who reported them.
             records = (
                 r | {"by": None, "note": None} if r["kind"] == "report" else r for r in records
@@ -54,10 +55,19 @@ def run_export(args: argparse.Namespace) -> int:
     return OK
 
 
+def _with_images(audit: Audit, record: dict[str, Any]) -> dict[str, Any]:
+    """Every record names them by their hashes. A verdict's has them in base64 too."""
+    has_some = record["images"] and record["kind"] == "verdict"
+    found = audit.images(record["tenant"], record["id"], record["version"] or 1) if has_some else ()
+    return record | {"image_data": [image._base64 for image in found]}
+
+
 def run_labels(args: argparse.Namespace) -> int:
     def rows_of(audit: Audit) -> Iterator[tuple[Any, bool]]:
-        fair = Labels()
-        return ((h.row, fair.is_fair(h.row) and bool(h.row.content)) for h in history(audit, args))
+        """`calibrate` reads only text, so an item with images is no part of this."""
+        fair, rows = Labels(), (own.row for own in history(audit, args))
+        plain = (row for row in rows if not image_hashes(row.content))
+        return ((row, fair.is_fair(row) and bool(row.content)) for row in plain)
 
     def labels(audit: Audit) -> Iterator[dict[str, Any]]:
         taken: Counter[str] = Counter()

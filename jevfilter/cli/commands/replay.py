@@ -20,13 +20,14 @@ from jevfilter.pipeline.replay import redecided
 from jevfilter.policy import Policy
 from jevfilter.services.moderation.audit import Audit
 from jevfilter.services.moderation.database import Database
-from jevfilter.services.moderation.items import Item
+from jevfilter.services.moderation.items import Item, image_hashes
 
 _AT_ONCE = 200
 
 
 class _Replay:
     def __init__(self, audit: Audit, policy: Policy | None, moderator: Moderator | None) -> None:
+        self._audit = audit
         self._policy = policy
         self._moderator = moderator
         self._past_policy = functools.cache(audit.policy)
@@ -49,6 +50,8 @@ class _Replay:
         if not (self._moderator and row.content):
             return None
         item = Item.stored(row.id, row.content)
+        if image_hashes(row.content):
+            item.images = self._audit.images(row.tenant, row.id, row.version)
         try:
             return await item.verdict(self._moderator, row.tenant)
         except NotJudgedError:

@@ -11,6 +11,7 @@ from typing import Self
 from sqlalchemy import Connection, delete, exists, insert, select, tuple_
 
 from jevfilter.core.errors import RejectedError
+from jevfilter.core.image import Image
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import TRUSTED
 from jevfilter.services.moderation import records, search
@@ -23,6 +24,7 @@ from jevfilter.services.moderation.schema import (
     complaints,
     decisions,
     distinct,
+    images,
     items,
     outbox,
     policies,
@@ -81,7 +83,9 @@ class Audit:
         edits.sort(key=lambda record: (record.revision.tenant, record.revision.id))
         with self._database.writing() as connection:
             records.write_first(connection, [r for r in written if not r.is_edit], at, due)
-            return [r for r in edits if not records.write_edit(connection, r, at, due)]
+            late = [r for r in edits if not records.write_edit(connection, r, at, due)]
+            records.write_images(connection, written)
+        return late
 
     def keep_policy(self, policy: Policy) -> None:
         """Store what a verdict's `policy` stands for."""
@@ -93,6 +97,12 @@ class Audit:
     def policy(self, label: str) -> Policy | None:
         with self._database.reading() as connection:
             return stored_policy(connection, label)
+
+    def images(self, tenant: str, item_id: str, version: int) -> tuple[Image, ...]:
+        own = images.c.tenant == tenant, images.c.id == item_id, images.c.version == version
+        with self._database.reading() as connection:
+            found = connection.scalars(select(images.c.data).where(*own).order_by(images.c.number))
+            return tuple(Image(data=data) for data in found)
 
     def tenants(self) -> list[str]:
         with self._database.reading() as connection:
@@ -162,7 +172,7 @@ def _delete(connection: Connection, tenant: str, ids: Collection[str]) -> int:
     """Give how many verdicts went. The item's row is first, since all changes lock it first."""
     gone = delete(items).where(items.c.tenant == tenant, items.c.id.in_(ids))
     count = sum(map(bool, connection.scalars(gone.returning(items.c.action))))
-    for table in (decisions, outbox, reviews, versions, complaints):
+    for table in (decisions, outbox, reviews, versions, complaints, images):
         connection.execute(delete(table).where(table.c.tenant == tenant, table.c.id.in_(ids)))
     search.remove(connection, tenant, ids)
     return count

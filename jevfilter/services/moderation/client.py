@@ -7,7 +7,7 @@ import contextlib
 import functools
 import itertools
 import uuid
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jevfilter._util import sync
@@ -21,6 +21,7 @@ from jevfilter.core.errors import (
     not_judged,
     require_extra,
 )
+from jevfilter.core.image import Image, as_images
 from jevfilter.services.moderation.details import Complaint, Details, details_in
 from jevfilter.services.moderation.items import Item, ModerationEvent, checked_tenant
 from jevfilter.services.moderation.streams import Stream, Streams
@@ -61,17 +62,19 @@ class ModerationClient:
         metadata: Mapping[str, Any] | None = None,
         language: str | None = None,
         version: int | None = None,
+        images: Iterable[Image | bytes] = (),
     ) -> str:
         """Give an item to Redis, and give its id. After any error, submit it again under that id.
 
-        The arguments from `author` on come back in its events. For an edit, pass the same `id`
-        with a higher `version`.
+        The arguments from `author` to `version` come back in its events. For an edit, pass the
+        same `id` with a higher `version`.
 
         Raises:
             RejectedError: It is malformed or too large.
             NotJudgedError: Redis is out of reach or full.
         """
         item = _item(text, id, context, sources, query, details_in(locals()))
+        item.images = as_images(images)
         await self._put(item)
         return item.id
 
@@ -90,6 +93,7 @@ class ModerationClient:
         metadata: Mapping[str, Any] | None = None,
         language: str | None = None,
         version: int | None = None,
+        images: Iterable[Image | bytes] = (),
     ) -> ModerationEvent:
         """Submit an item, and wait for its verdict. One that has a verdict gets its latest event.
 
@@ -98,6 +102,7 @@ class ModerationClient:
             NotJudgedError: Redis is out of reach, or the time ran out. The item stays submitted.
         """
         item = _item(text, id, context, sources, query, details_in(locals()))
+        item.images = as_images(images)
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
                 fields = await self._connection.ask(item)

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Table, bindparam, select
 
 from jevfilter.services.moderation.details import Details
-from jevfilter.services.moderation.items import Revision, timestamp
+from jevfilter.services.moderation.items import Revision, image_hashes, timestamp
 from jevfilter.services.moderation.schema import complaints, decisions, items, versions
 
 VERSION = 1
@@ -131,5 +131,5 @@ def _described(version: Row[Any]) -> dict[str, Any]:
     found |= {name: verdict.get(name) for name in ("confidence", "span", "rules")}
     found |= {"shadow": json.loads(version.shadow or "null"), "weight": version.weight}
     found |= {"text": text, "context": context, "sources": sources}
-    found |= {"query": query[0] if query else None}
+    found |= {"query": query[0] if query else None, "images": image_hashes(version.content)}
     return {**found, **dict.fromkeys(Details.model_fields), **json.loads(version.details or "{}")}

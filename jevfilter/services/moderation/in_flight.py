@@ -155,7 +155,7 @@ class InFlight:
         if (entry.tenant, entry.position) in self.jobs:
             return
         self.jobs[entry.tenant, entry.position] = job = Job.of(entry)
-        self._bytes += len(job.content)
+        self._bytes += entry.size
         if job.length:
             self.long[entry.tenant, job.length] += 1
         key = entry.tenant, job.item.id
@@ -170,7 +170,7 @@ class InFlight:
         if not self.holds(job):
             return
         del self.jobs[job.entry.tenant, job.entry.position]
-        self._bytes -= len(job.content)
+        self._bytes -= job.entry.size
         if job.length:
             self.long -= Counter([(job.entry.tenant, job.length)])
         key = job.entry.tenant, job.item.id

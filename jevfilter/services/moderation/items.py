@@ -13,7 +13,9 @@ from pydantic_core import from_json, to_json
 
 from jevfilter._util.model import is_none
 from jevfilter.core.errors import ConfigError, RejectedError
+from jevfilter.core.image import Image
 from jevfilter.core.verdicts import ModerationVerdict
+from jevfilter.judges import images as pictures
 from jevfilter.pipeline.decide import Action
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.services.moderation.details import Complaint, Details, from_fields, read_details
@@ -22,7 +24,9 @@ from jevfilter.text.strings import without_surrogates
 VERSION = 1
 """Of the entries in all four streams, and of a webhook's body."""
 
-MAX_BYTES = 1_000_000
+MAX_TEXT_BYTES = 1_000_000
+"""Of all an entry's fields but its images."""
+MAX_BYTES = MAX_TEXT_BYTES + pictures.MAX_BYTES
 MAX_FIELDS = 100
 MAX_ID_CHARACTERS = 200
 
@@ -34,6 +38,7 @@ WHY = ("reason", "note", "appeal")
 
 _ID = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff]{{1,{MAX_ID_CHARACTERS}}}")
 _TENANT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}")
+_IMAGE = b"image_bytes_"
 _READ = (b"id", b"text", b"context", b"sources", b"query")
 
 
@@ -60,7 +65,17 @@ def checked_id(item_id: str) -> str:
 
 
 def too_large(size: int) -> RejectedError:
-    return RejectedError("too_large", f"it has {size:,} bytes, over the limit of {MAX_BYTES:,}")
+    limits = (
+        f"{MAX_TEXT_BYTES:,}, beside {pictures.MAX_BYTES:,} in up to {pictures.MAX_IMAGES} images"
+    )
+    return RejectedError("too_large", f"it has {size:,} bytes, over the limit of {limits}")
+
+
+def _check_size(flat: Sequence[bytes], images: Sequence[Image]) -> None:
+    size, seen = sum(map(len, flat)), sum(len(image.data) for image in images)
+    is_over = seen > pictures.MAX_BYTES or len(images) > pictures.MAX_IMAGES
+    if is_over or size - seen > MAX_TEXT_BYTES or size > MAX_BYTES:
+        raise too_large(size)
 
 
 @dataclass(slots=True)
@@ -71,6 +86,7 @@ class Item:
     sources: Sequence[str] | None = field(default=None, repr=False)
     query: str = field(default="", repr=False)
     details: Details | None = None
+    images: tuple[Image, ...] = ()
 
     @classmethod
     def read(cls, flat: Sequence[bytes]) -> Self | Complaint:
@@ -78,6 +94,8 @@ class Item:
         fields = dict(zip(flat[::2], flat[1::2], strict=True))
         if 2 * len(fields) < len(flat):
             raise RejectedError("malformed", "a field appears twice")
+        images = tuple(Image(data=fields[name]) for name in fields if name.startswith(_IMAGE))
+        _check_size(flat, images)
         if fields.get(b"v", b"1") != b"1":
             raise RejectedError("malformed", f"this worker reads only `v` {VERSION}")
         if b"text" not in fields and fields.get(b"kind") in (b"report", b"appeal"):
@@ -93,7 +111,7 @@ class Item:
             name = next(name for name in _READ if fields.get(name) == error.object)
             raise RejectedError("malformed", f"`{name.decode()}` is not UTF-8") from None
         listed = _sources(sources) if sources else None
-        return cls(checked_id(item_id), text, context, listed, query, read_details(fields))
+        return cls(checked_id(item_id), text, context, listed, query, read_details(fields), images)
 
     def fields(self) -> list[bytes]:
         """The entry to submit."""
@@ -104,8 +122,9 @@ class Item:
         if self.sources is not None:
             given["sources"] = json.dumps(list(self.sources), ensure_ascii=False)
         flat = [without_surrogates(part).encode() for pair in given.items() for part in pair]
-        if (size := sum(map(len, flat))) > MAX_BYTES:
-            raise too_large(size)
+        for number, image in enumerate(self.images, 1):
+            flat += (b"%s%d" % (_IMAGE, number), image.data)
+        _check_size(flat, self.images)
         return flat
 
     @property
@@ -116,11 +135,15 @@ class Item:
     def content(self) -> str:
         """What is judged, as it is stored. JSON escapes the NUL that PostgreSQL would refuse."""
         parts = [self.text, self.context, self.sources]
+        if self.images:  # They are stored apart.
+            hashes = [hashlib.sha256(image.data).hexdigest() for image in self.images]
+            return to_json([*parts, self.query, hashes]).decode()
         return to_json([*parts, self.query] if self.query else parts).decode()
 
     @classmethod
     def stored(cls, item_id: str, content: str) -> Self:
-        return cls(item_id, *json.loads(content))
+        """Without its images."""
+        return cls(item_id, *json.loads(content)[:4])
 
     async def verdict(self, moderator: Moderator, tenant: str) -> ModerationVerdict:
         context = self.context[-CONTEXT_CHARACTERS:]
@@ -131,11 +154,17 @@ class Item:
             query=self.query,
             tenant=tenant,
             lane="bulk",
+            images=self.images,
         )
         # A verdict outlives the text, and goes where the text may not, so it carries none of it.
         return (
             verdict if verdict.redacted is None else verdict.model_copy(update={"redacted": None})
         )
+
+
+def image_hashes(content: str | None) -> list[str]:
+    """The SHA-256 of each image of a stored item."""
+    return next(iter(json.loads(content or "[]")[4:]), [])
 
 
 def digest_of(content: str) -> bytes:

@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterable
 
 from jevfilter._util.backoff import backoff
+from jevfilter._util.concurrency import in_order
 from jevfilter._util.cores import if_long
+from jevfilter._util.pools import DATABASE
 from jevfilter.broker.address import Address
-from jevfilter.core.errors import RejectedError
+from jevfilter.core.errors import JevFilterError, NotJudgedError, RejectedError
 from jevfilter.judges.base import Judge
 from jevfilter.services.moderation.arrivals import Arrivals
 from jevfilter.services.moderation.audit import Audit
@@ -24,6 +26,7 @@ from jevfilter.services.moderation.judging import Failure, Judging
 from jevfilter.services.moderation.maintenance import Maintenance
 from jevfilter.services.moderation.metrics import Metrics
 from jevfilter.services.moderation.outbox import Outbox
+from jevfilter.services.moderation.overview import longest_wait
 from jevfilter.services.moderation.readiness import WriteProbe
 from jevfilter.services.moderation.recording import record_of
 from jevfilter.services.moderation.relay import Relay
@@ -90,9 +93,22 @@ class ModerationLoop(WorkerLoop):
 
     async def scrape(self) -> bytes:
         is_ready = self.readiness == "ready"
-        return self._metrics.render(
-            is_ready, len(self._in_flight.jobs), len(self._tenants.problems)
-        )
+        backlog = oldest = None
+        with contextlib.suppress(JevFilterError, TimeoutError):
+            async with asyncio.timeout(2):
+                backlog = sum(await in_order(self._backlog, self._busy_tenants(), 32))
+                oldest = await DATABASE.run(longest_wait, self._database)
+        held, broken = len(self._in_flight.jobs), len(self._tenants.problems)
+        return self._metrics.render(is_ready, held, broken, backlog, oldest)
+
+    def _busy_tenants(self) -> set[str]:
+        """One that is being looked at is not among the active, but nearly always has a job here."""
+        return self._arrivals.active | {tenant for tenant, _ in self._in_flight.jobs}
+
+    async def _backlog(self, tenant: str) -> int:
+        with contextlib.suppress(NotJudgedError):  # Such as a key of the wrong type.
+            return await self._streams.length(tenant, "in")
+        return 0
 
     async def requeue(self) -> None:
         self._judging.probes.cancel()

@@ -27,8 +27,16 @@ class Metrics(BaseMetrics):
         self._posts.labels("delivered").inc(delivered)
         self._posts.labels("failed").inc(failed)
 
-    def render(self, is_ready: bool, held: int, broken: int) -> bytes:
+    def render(
+        self, is_ready: bool, held: int, broken: int, backlog: int | None, oldest: float | None
+    ) -> bytes:
+        """What could not be measured is left out."""
+        measured = {
+            "backlog": ("Entries in all the input streams.", backlog),
+            "reviews_oldest_seconds": ("The longest that an item has waited for review.", oldest),
+        }
         return self.text(
+            *(Gauge(_PREFIX + n, said, v) for n, (said, v) in measured.items() if v is not None),
             Gauge(f"{_PREFIX}ready", "1 while it reaches Redis, database and judge.", is_ready),
             Gauge(f"{_PREFIX}held", "Entries in flight.", held),
             Gauge(f"{_PREFIX}broken_settings", "Files whose latest edit was refused.", broken),

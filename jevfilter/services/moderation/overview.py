@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Integer, case, cast, func, select
 
 from jevfilter.services.moderation.database import Database
 from jevfilter.services.moderation.estimates import Labels, Share
-from jevfilter.services.moderation.schema import items, reviews
+from jevfilter.services.moderation.schema import distinct, items, reviews
 
 _AGES = {"Under 1 hour": 1, "1 to 4 hours": 4, "4 to 24 hours": 24, "1 to 7 days": 168}
 _OLDER = "Over 7 days"
@@ -28,6 +28,15 @@ def overview(database: Database, tenant: str, start: float, step: float) -> dict
             "overturns": _overturns(connection, period),
             "misses": _misses(connection, period, allowed),
         }
+
+
+def longest_wait(database: Database) -> float:
+    """In seconds, for any tenant."""
+    tenant = distinct(reviews.c.tenant)
+    first = select(func.min(reviews.c.at)).where(reviews.c.tenant == tenant).scalar_subquery()
+    with database.reading() as connection:
+        times = connection.execute(select(tenant, first)).all()
+    return max((time.time() - at for _, at in times if at), default=0)
 
 
 def waiting_by_action(database: Database, tenant: str, since: float) -> dict[str, int]:

@@ -41,6 +41,8 @@ def record_of(
         record.rule, record.severity = triage.gravest(policy, verdict)
     if settings.store_text:
         record.words = search.row(entry.tenant, item.id, item.text)
-    if settings.store_text or record.burst:
+        record.images = item.images
+    # The same words may go with any picture, so a post that has one is decided by itself.
+    if (settings.store_text or record.burst) and not item.images:
         record.sketch = sketch(item.text)
     return record

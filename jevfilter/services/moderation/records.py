@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
 
+from jevfilter.core.image import Image
 from jevfilter.policy.rules import Severity
 from jevfilter.policy.tables import Burst
 from jevfilter.services.moderation import search, triage
@@ -13,7 +14,7 @@ from jevfilter.services.moderation.database import DuplicateError, insert_rows
 from jevfilter.services.moderation.details import Details
 from jevfilter.services.moderation.history import BURST, details_of
 from jevfilter.services.moderation.items import Revision
-from jevfilter.services.moderation.schema import items, outbox, reviews, versions
+from jevfilter.services.moderation.schema import images, items, outbox, reviews, versions
 from jevfilter.text.sketches import Sketch
 
 
@@ -32,6 +33,7 @@ class Record:
     text: str = field(default="", repr=False)
     words: tuple[str, str, str] | None = field(default=None, repr=False)
     """Its row of the search index."""
+    images: Sequence[Image] = ()
     sketch: Sketch | None = field(default=None, repr=False)
     burst: Burst | None = None
     rule: str | None = None
@@ -135,6 +137,15 @@ def _queue_edit(connection: Connection, record: Record, at: float, *, was_blocke
         row |= {"severity": triage.highest([old.severity, record.severity])}
         row |= {"rule": record.rule or old.rule, "cause": record.cause or old.cause}
     connection.execute(insert(reviews).values(placed(row)))
+
+
+def write_images(connection: Connection, records: Sequence[Record]) -> None:
+    rows = [
+        (record.revision.tenant, record.revision.id, record.version, number, image.data)
+        for record in records
+        for number, image in enumerate(record.images)
+    ]
+    insert_rows(connection, images, rows)
 
 
 def _announce(connection: Connection, records: Sequence[Record], due: float) -> None:

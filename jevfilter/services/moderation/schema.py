@@ -78,6 +78,15 @@ versions = Table(
 )
 """Its other versions."""
 
+images = Table(
+    "jevfilter_images",
+    metadata,
+    *_key(),
+    Column("version", BigInteger, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
 decisions = Table(
     "jevfilter_decisions",
     metadata,

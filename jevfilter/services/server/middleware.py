@@ -6,7 +6,7 @@ import functools
 import inspect
 import random
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Annotated, Any, cast, get_type_hints
 
 from fastapi import APIRouter, Request, Response
@@ -16,9 +16,10 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from jevfilter._util.pools import Pool
+from jevfilter.core.image import Image
 from jevfilter.services.server import bodies
 from jevfilter.services.server.backend import MAX_TEXTS, Backend, Call
-from jevfilter.services.server.errors import Shape, api_error, respond
+from jevfilter.services.server.errors import ApiError, Shape, api_error, respond
 
 Handler = Callable[[Request, bytes], Awaitable[Response]]
 Admit = Callable[[Backend, Request, Handler], Awaitable[Response]]
@@ -50,6 +51,13 @@ def example(**fields: Any) -> ConfigDict:
 def new_id() -> str:
     """Names a reply in a client's log. It is no secret."""
     return random.randbytes(16).hex()
+
+
+def images_in(encoded: Iterable[str]) -> tuple[Image, ...]:
+    try:
+        return tuple(map(Image._from_base64, encoded))
+    except ValueError as error:
+        raise ApiError(400, "unreadable", str(error)) from None
 
 
 def as_text(value: object) -> str:

@@ -60,6 +60,8 @@ class Content(StrictBody):
     sources: middleware.Texts | None = None
     query: str = ""
     """The question that the text answers, for a rule about sources."""
+    images: middleware.Texts = Field(default_factory=list)
+    """Each in base64, or as a data URL."""
     channel: str | None = None
     """Where it was posted. A channel may have a policy of its own."""
 
@@ -87,6 +89,11 @@ async def moderate(body: Content, request: Request) -> Response:
     call = Call.of(request)
     await call.reserve(1)
     verdict = await call.moderator(body.channel).amoderate(
-        body.text, context=body.context, sources=body.sources, query=body.query, tenant=call.tenant
+        body.text,
+        context=body.context,
+        sources=body.sources,
+        query=body.query,
+        tenant=call.tenant,
+        images=middleware.images_in(body.images),
     )
     return middleware.reply(verdict)

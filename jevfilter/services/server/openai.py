@@ -6,6 +6,7 @@ from fastapi import Request, Response
 from pydantic import Field
 
 from jevfilter.core.errors import NotJudgedError
+from jevfilter.core.image import Image
 from jevfilter.core.verdicts import ModerationVerdict
 from jevfilter.pipeline.decide import rule_action
 from jevfilter.policy import ModerationPolicy
@@ -43,9 +44,15 @@ class OpenAiError(middleware.Reply):
 router = middleware.router("OpenAI", _shape, OpenAiError)
 
 
+class ImageUrl(middleware.Body):
+    url: str
+    """A data URL. No other is fetched."""
+
+
 class Block(middleware.Body):
     type: Literal["text", "image_url"]
     text: str | None = None
+    image_url: ImageUrl | None = None
 
 
 class Moderation(middleware.Body):
@@ -55,7 +62,7 @@ class Moderation(middleware.Body):
     """Any name. The server's judge answers."""
 
     input: str | middleware.Texts | Annotated[list[Block], Field(max_length=MAX_TEXTS)]
-    """A list of strings gets a result for each. A list of blocks is one text."""
+    """A list of strings gets a result for each. A list of blocks is one post, with its images."""
 
 
 class ModerationResult(middleware.Reply):
@@ -90,37 +97,46 @@ async def moderations(body: Moderation, request: Request) -> Response:
     A category that the policy does not ask about has an empty `category_applied_input_types`.
     Its `false` and its 0 then say nothing about the text.
     """
-    call, texts = Call.of(request), _texts(body)
+    call, (texts, images) = Call.of(request), _content(body)
     await call.reserve(len(texts))
     moderator = call.moderator()
-    verdicts = await moderator.amoderate_many(texts, tenant=call.tenant)
-    results = [_result(moderator.policy.for_moderation(), verdict) for verdict in verdicts]
+    if images:
+        verdicts = [await moderator.amoderate(texts[0], images=images, tenant=call.tenant)]
+    else:
+        verdicts = await moderator.amoderate_many(texts, tenant=call.tenant)
+    results = [_result(moderator.policy.for_moderation(), one, bool(images)) for one in verdicts]
     name = f"modr-{middleware.new_id()}"
     return middleware.reply({"id": name, "model": moderator.policy.label, "results": results})
 
 
-def _texts(body: Moderation) -> list[str]:
+def _content(body: Moderation) -> tuple[list[str], tuple[Image, ...]]:
     given = [body.input] if isinstance(body.input, str) else body.input
-    blocks = [part for part in given if isinstance(part, Block)]
-    if any(block.type != "text" or block.text is None for block in blocks):
-        raise ApiError(400, "unreadable", "jevfilter reads only text, and a block has none")
-    if blocks:
-        return ["\n".join(block.text or "" for block in blocks)]
-    return [part for part in given if isinstance(part, str)]
+    if not (blocks := [part for part in given if isinstance(part, Block)]):
+        return [part for part in given if isinstance(part, str)], ()
+    if any(getattr(block, block.type) is None for block in blocks):
+        raise ApiError(400, "invalid", "a block lacks the field that its `type` names")
+    text = "\n".join(block.text for block in blocks if block.text is not None)
+    return [text], middleware.images_in(block.image_url.url for block in blocks if block.image_url)
 
 
-def _result(table: ModerationPolicy, verdict: ModerationVerdict) -> dict[str, Any]:
+def _result(
+    table: ModerationPolicy, verdict: ModerationVerdict, has_images: bool
+) -> dict[str, Any]:
     if (failure := verdict.not_judged) and not verdict.fired:  # What a part has earned stands.
         raise NotJudgedError(failure)
     results, names = verdict.rules, dict.fromkeys([*CATEGORIES, *verdict.rules])
     fitted = table.rules_for(verdict.fingerprint).items()
     rules = {name: rule for name, rule in fitted if results[name].confidence is not None}
+    read = {
+        n: ["text", "image"] if has_images and not results[n].not_judged else ["text"]
+        for n in rules
+    }
     return {
         "flagged": verdict.action != "allow",
         "categories": {
             n: n in rules and rule_action(rules[n], results[n]) != "allow" for n in names
         },
         "category_scores": {n: results[n].confidence if n in rules else 0.0 for n in names},
-        "category_applied_input_types": {n: ["text"] if n in rules else [] for n in names},
+        "category_applied_input_types": {n: read.get(n, []) for n in names},
         "jevfilter": verdict.summary(),
     }

@@ -63,6 +63,7 @@ async def submit(body: Submission, request: Request) -> Response:
     """Put an item on the moderation queue."""
     call, details = Call.of(request), details_in(vars(body))
     item = Item(body.id, body.text, body.context, body.sources, body.query, details)
+    item.images = middleware.images_in(body.images)
     known = await _known(call, item.id)
     answer = known and known.answer(details, digest_of(item.content))
     if isinstance(answer, RejectedError):

@@ -76,6 +76,7 @@ def test_the_first_formats_still_open(service):
         file.executescript((FORMATS / "audit-1.sql").read_text())
     stored = json.loads((FORMATS / "moderation-1.json").read_text())
     added = dict.fromkeys(["query", "reason", "note", *Details.model_fields])
+    added |= {"images": [], "image_data": []}
     assert service.rows("audit", "export") == [r | added for r in stored["records"]]
     assert Accounts(service.database).log_in("reviewer", PASSWORD)
     assert service.rows("replay", "--policy", FORMATS / "rude.toml")[0]["now"] == "block"

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import subprocess
 import sys
 import threading
@@ -12,8 +13,8 @@ import pytest
 from jevfilter import ConfigError, NotJudgedError, RedisJudge, Worker
 from jevfilter.services.moderation.reviews import Reviews
 from support import chaos
-from support.processes import wait_for
-from support.queues import GatedJudge, installed
+from support.processes import free_port, wait_for
+from support.queues import GatedJudge, get, installed
 from support.receiver import SECRET, receiver
 from support.redis_server import KINDS, RedisServer
 
@@ -180,3 +181,12 @@ def test_the_client_exits_in_silence(service):
     )
     done = subprocess.run([sys.executable, "-W", "error", "-c", program], capture_output=True)
     assert (done.stdout, done.stderr) == (b"allow\n", b"")
+
+
+def test_the_metrics_show_the_backlog_and_the_longest_wait_for_review(service):
+    service.worker(GatedJudge(), metrics_port=(port := free_port()), drain=0, sample=1)
+    service.client().moderate("decided")
+    for number in range(300):
+        service.add(f"tenant{number % 3}", id=number, text="hold")
+    wait_for(lambda: "moderation_backlog 300" in get(port, "/metrics")[1])
+    assert float(re.search(r"\n\w+oldest_seconds (\S+)", get(port, "/metrics")[1])[1]) > 0

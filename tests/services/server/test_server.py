@@ -118,7 +118,7 @@ async def test_openais_clients(real):
         ]
     blocks = [{"type": "text", "text": "Hello."}, {"type": "text", "text": THREAT}]
     assert [r.flagged for r in clients[0].moderations.create(input=blocks).results] == [True]
-    with pytest.raises(openai.BadRequestError, match="only text"):
+    with pytest.raises(openai.BadRequestError, match="No URL is fetched"):
         clients[0].moderations.create(input=[{"type": "image_url", "image_url": {"url": "a"}}])
     assert [model.id for model in clients[0].models.list()] == ["jevfilter"]
 

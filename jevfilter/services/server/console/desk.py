@@ -7,6 +7,8 @@ from fastapi import Request, Response
 from pydantic import Field
 from sqlalchemy import Row
 
+from jevfilter.judges.images import media_type
+from jevfilter.services.moderation.audit import Audit
 from jevfilter.services.moderation.details import MAX_NOTE_CHARACTERS, Name, storable
 from jevfilter.services.moderation.holds import MAX_COUNTED
 from jevfilter.services.moderation.lookups import WAVE, Lookups
@@ -93,6 +95,22 @@ def wave(body: One, request: Request) -> Response:
         name = _wave_of(session, lookups, body.id)
         posts = [views.listed(row, 2000) for row in lookups.wave(name, body.id)]
         return middleware.reply({"posts": posts, "more": lookups.wave_size(name) > WAVE})
+
+
+@router.post("/review/images")
+def images(body: One, request: Request) -> Response:
+    """Of the item that is held, or for a lead of any. One with too many pixels is left out."""
+    session = Session.of(request, body.tenant)
+    with session.database.reading() as connection:
+        lookups = Lookups(connection, session.tenant)
+        rows, is_held = lookups.by_ids([body.id]), session.reviews.holds(lookups.waiting(body.id))
+    if not (rows and (is_held or session.is_lead)):
+        raise ApiError(409, "not_held", _CHANGED)
+    found = Audit(session.database).images(session.tenant, body.id, rows[0].version)
+    shown = [
+        None if getattr(media_type(i), "cause", "") == "too_long" else i._base64 for i in found
+    ]
+    return middleware.reply({"images": shown})
 
 
 @router.post("/review/decide")

@@ -13,7 +13,7 @@ from jevfilter.policy.rules import Rule
 from jevfilter.services.moderation import triage
 from jevfilter.services.moderation.audit import stored_policy
 from jevfilter.services.moderation.history import exported, first_action, histories
-from jevfilter.services.moderation.items import Item
+from jevfilter.services.moderation.items import Item, image_hashes
 from jevfilter.services.moderation.lookups import Lookups
 
 _EXCERPT_CHARACTERS = 300
@@ -47,6 +47,7 @@ def shown(lookups: Lookups, row: Row[Any]) -> dict[str, Any]:
     found |= judged(verdict, rules, item.text if item else None)
     if item:
         found |= {"context": item.context or item.query, "sources": item.sources or ()}
+        found["images"] = len(image_hashes(row.content))
     if waiting:
         found["waiting"] = {
             n: getattr(waiting, n) for n in ("cause", "rule", "reports", "appealed")

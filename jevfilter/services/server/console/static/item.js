@@ -1,7 +1,7 @@
 // One item, with the buttons that decide it. The queue and the item's own page share it.
 
 import { $, badge, counted, directed, dotted, element, having, isolated, marked, setOptions, when } from "./dom.js";
-import { session } from "./session.js";
+import { call, session } from "./session.js";
 import { findingsList, linkTo, rulesTable } from "./verdicts.js";
 
 // A second tap must not decide the next item, which has not been seen yet.
@@ -53,8 +53,10 @@ function drawText(item) {
   const text = item.parts && having(marked(item.parts), { id: "text" });
   const parts = [quote(item.context), text, ...(item.sources ?? []).map(quote), findingsList(item.findings)];
   $("blurred").replaceChildren(...parts.filter(Boolean));
+  if (item.images) drawImages(item, $("blurred").appendChild(element("div.row.pictures", "Loading its images…")));
   $("unstored").hidden = Boolean(text);
   $("content").hidden = !text;
+  $("content").classList.toggle("tall", item.images > 0);
   $("content").scrollTop = (text?.querySelector("mark")?.offsetTop ?? 0) - 60;
   $("rules").replaceChildren(rulesTable(item.rules));
   const judges = new Set(item.verdict.fingerprint.split("|"));
@@ -64,6 +66,21 @@ function drawText(item) {
   $("note").value = "";
   show(false);
   unlockSoon();
+}
+
+function drawImages({ id }, place) {
+  const picture = (data, index) => {
+    const unshown = element("p", `Image ${index + 1} cannot be shown.`);
+    if (!data) return unshown;
+    // Browsers tell the raster formats by their bytes, and never take such a URL for SVG.
+    const node = having(element("img"), { alt: `Image ${index + 1} of the post`, src: `data:image/png;base64,${data}` });
+    node.addEventListener("error", () => node.replaceWith(unshown));
+    return node;
+  };
+  call("images", { id }).then(
+    ({ images }) => place.replaceChildren(...images.map(picture)),
+    () => place.replaceChildren("Its images could not be loaded. Reload the page."),
+  );
 }
 
 function details({ author, channel, version, link, metadata, at }) {
