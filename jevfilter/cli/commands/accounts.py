@@ -1,4 +1,4 @@
-"""`jevfilter reviewers` and `keys`: who may log in to the review page, and call the server."""
+"""`jevfilter reviewers` and `keys`: who may log in to the console, and call the server."""
 
 import argparse
 import getpass

@@ -1,1 +1,1 @@
-"""The HTTP server: other services' dialects, our own routes, and the review page."""
+"""The HTTP server: other services' dialects, our own routes, and the console."""

@@ -49,6 +49,7 @@ def test_the_first_database_works_in_todays_console(service, any_database):
     assert [
         {k: new[k] for k in old} for new, old in zip(records, stored["records"], strict=True)
     ] == stored["records"]
+    service.redis.client.xadd("jevfilter:moderation:default:out", stored["out"])
     service.worker()
     with httpx.Client(
         base_url=f"{service.server()}/review", headers={"X-Jevfilter-Review": "1"}
