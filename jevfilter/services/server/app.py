@@ -15,14 +15,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from jevfilter.core.errors import JevFilterError
 from jevfilter.core.version import __version__
 from jevfilter.services.runtime.metrics import METRICS_TYPE
-from jevfilter.services.server import cohere, jev, native, openai, submissions, tei
+from jevfilter.services.server import cohere, decisions, jev, native, openai, submissions, tei
 from jevfilter.services.server.backend import Backend
 from jevfilter.services.server.console import desk, leads, session, trying
 from jevfilter.services.server.errors import ApiError, own_shape, respond
 
 _BEARER = {"key": {"type": "http", "scheme": "bearer"}}
 
-_API = (cohere.router, tei.router, openai.router, jev.router, native.router, submissions.router)
+_DIALECTS = (cohere.router, tei.router, openai.router, jev.router, decisions.router)
+_API = (*_DIALECTS, native.router, submissions.router)
 _operations = APIRouter(tags=["operations"])
 
 

@@ -1,7 +1,7 @@
 """Jev's endpoint, and the list of models, which serves OpenAI's clients too."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import Request, Response
 from pydantic import Field, ValidationError
@@ -9,6 +9,8 @@ from pydantic import Field, ValidationError
 from jevfilter.core import questions as ours
 from jevfilter.core.answers import Answer, NotJudged
 from jevfilter.core.errors import NotJudgedError
+from jevfilter.core.image import Image
+from jevfilter.judges.images import MAX_IMAGES
 from jevfilter.judges.jev_format import MAX_LEVELS
 from jevfilter.pipeline.passages import estimate_tokens
 from jevfilter.services.server import middleware
@@ -17,6 +19,11 @@ from jevfilter.services.server.errors import ApiError, invalid
 
 MAX_QUESTIONS = 256
 MAX_OPTIONS = 255
+
+# For questions that come without instructions.
+IS_IT_TRUE = "Is it true?"
+WHICH_OPTION = "Which fits best?"
+WHICH_LEVEL = "Which level fits best?"
 
 _MODEL = {"name": "jevfilter", "description": "This server's judge.", "release_date": "2026-12-25"}
 _AS_OPENAI = {"id": _MODEL["name"], "object": "model", "created": 0, "owned_by": "jevfilter"}
@@ -62,7 +69,7 @@ class Noul(middleware.Body):
 
     def question(self) -> ours.Question:
         sides = self.criteria or Sides()
-        lines = [_asked(self.instructions, "Is it true?")]
+        lines = [_asked(self.instructions, IS_IT_TRUE)]
         for word, meaning in (("yes", sides.true), ("no", sides.false)):
             if meaning:
                 lines.append(f"Answer {word} if: {middleware.as_text(meaning)}")
@@ -78,10 +85,10 @@ class Choice(middleware.Body):
     criteria: dict[str, _Text | None] = Field(min_length=2, max_length=MAX_OPTIONS)
 
     def question(self) -> ours.Question:
-        options = _distinct(list(self.criteria))
+        options = distinct(list(self.criteria))
         meanings = zip(options, self.criteria.values(), strict=True)
         return ours.Choice(
-            text=_asked(self.instructions, "Which fits best?"),
+            text=_asked(self.instructions, WHICH_OPTION),
             options=options,
             descriptions={
                 option: middleware.as_text(meaning) for option, meaning in meanings if meaning
@@ -105,8 +112,8 @@ class Score(middleware.Body):
     criteria: list[_Text] = Field(min_length=2, max_length=MAX_LEVELS)
 
     def question(self) -> ours.Question:
-        levels = _distinct([middleware.as_text(level) for level in self.criteria])
-        return ours.Score(text=_asked(self.instructions, "Which level fits best?"), levels=levels)
+        levels = distinct([middleware.as_text(level) for level in self.criteria])
+        return ours.Score(text=_asked(self.instructions, WHICH_LEVEL), levels=levels)
 
     def answer(self, answer: Answer) -> dict[str, Any]:
         shares = list(answer.probabilities.values())
@@ -135,6 +142,15 @@ class SystemOne(middleware.Body):
     questions: dict[str, Annotated[Noul | Choice | Score, Field(discriminator="type")]] = Field(
         min_length=1, max_length=MAX_QUESTIONS
     )
+
+    images: list[str] | None = None
+    """As in vLLM, but only data URLs or base64. No URL is fetched."""
+
+    audio: list[str] | None = Field(default=None, max_length=0)
+    """vLLM's. Any is refused, since it would go unread."""
+
+    videos: list[str] | None = Field(default=None, max_length=0)
+    """The same."""
 
 
 class NoulAnswer(middleware.Reply):
@@ -184,23 +200,13 @@ class Models(middleware.Reply):
 @router.post("/v1/systemone", response_model=Answered)
 async def system_one(body: SystemOne, request: Request) -> Response:
     """Answer yes/no, choice and score questions about a state, of any length."""
-    call, text = Call.of(request), middleware.as_text(body.state)
+    text, images = middleware.as_text(body.state), decoded(body.images or [], "images")
     questions = {name: _question(name, theirs) for name, theirs in body.questions.items()}
-    await call.reserve(len(questions))
-    response = await call.backend.judge.aask(
-        ours.Request(
-            text=text, questions=questions, tenant=call.tenant, timeout=call.backend.timeout
-        )
-    )
-    answers = {}
-    for name, outcome in response.answers.items():
-        if isinstance(outcome, NotJudged):
-            raise NotJudgedError(outcome)
-        answers[name] = body.questions[name].answer(outcome)
-    read = sum(map(estimate_tokens, [text, *(question.text for question in questions.values())]))
-    usage = {"input_tokens": read, "output_tokens": len(answers)}
+    asked = await ask(Call.of(request), text, questions, images)
+    answers = {name: body.questions[name].answer(own) for name, own in asked.answers.items()}
+    usage = {"input_tokens": asked.input_tokens, "output_tokens": len(answers)}
     return middleware.reply(
-        {"model": response.fingerprint, "usage": usage, "answers": answers},
+        {"model": asked.fingerprint, "usage": usage, "answers": answers},
         headers={"x-typesafe-request-id": f"req_{middleware.new_id()}"},
     )
 
@@ -209,6 +215,42 @@ async def system_one(body: SystemOne, request: Request) -> Response:
 async def models(request: Request) -> Response:
     """One model. Requests may name any."""
     return middleware.reply(_MODELS)
+
+
+class Asked(NamedTuple):
+    answers: dict[str, Answer]
+    fingerprint: str
+    input_tokens: int
+    """An estimate."""
+
+
+async def ask(
+    call: Call, text: str, questions: Mapping[str, ours.Question], images: tuple[Image, ...]
+) -> Asked:
+    """For dialects that cannot say "not judged": any question without an answer fails them all."""
+    await call.reserve(len(questions))
+    backend = call.backend
+    request = ours.Request(
+        text=text, questions=questions, images=images, tenant=call.tenant, timeout=backend.timeout
+    )
+    response = await backend.judge.aask(request)
+    answers = {}
+    for name, outcome in response.answers.items():
+        if isinstance(outcome, NotJudged):
+            raise NotJudgedError(outcome)
+        answers[name] = outcome
+    read = sum(map(estimate_tokens, [text, *(question.text for question in questions.values())]))
+    return Asked(answers, response.fingerprint, read)
+
+
+def decoded(images: Sequence[str], field: str) -> tuple[Image, ...]:
+    if len(images) > MAX_IMAGES:  # Before the work of decoding them.
+        message = f"it has {len(images):,} images, over the limit of {MAX_IMAGES}"
+        raise ApiError(400, "too_long", message)
+    try:
+        return tuple(map(Image._from_base64, images))
+    except ValueError as error:
+        raise invalid([{"loc": (field,), "msg": str(error), "type": "value_error"}]) from None
 
 
 def _question(name: str, theirs: Noul | Choice | Score) -> ours.Question:
@@ -223,8 +265,8 @@ def _asked(instructions: _Text | None, otherwise: str) -> str:
     return (middleware.as_text(instructions).strip() if instructions else "") or otherwise
 
 
-def _distinct(labels: Sequence[str]) -> tuple[str, ...]:
-    """Jev takes labels that are blank, or differ only in case. A model needs them told apart."""
+def distinct(labels: Sequence[str]) -> tuple[str, ...]:
+    """Labels may be blank, or differ only in case. A model needs them told apart."""
     keys = {label.strip().casefold() for label in labels}
     if len(keys) == len(labels) and all(keys):
         return tuple(labels)
