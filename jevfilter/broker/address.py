@@ -12,7 +12,10 @@ from jevfilter._util.model import Model
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.names import check_known, join_name, split_name, validated, without_password
 
-SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel")
+SCHEMES = (
+    *("redis", "rediss", "redis+sentinel", "rediss+sentinel"),
+    *("redis+cluster", "rediss+cluster"),
+)
 DEFAULT_URL = "redis://localhost:6379"
 CLIENT_OPTIONS = ("tenant", "lane", "patience", "fingerprint")
 
@@ -25,7 +28,7 @@ _Name = Annotated[str, Field(pattern=r"^[\w.:/@-]{1,100}$")]
 
 class Address(Model):
     hosts: tuple[tuple[str, int], ...]
-    """The server, or else the sentinels."""
+    """The server, the sentinels, or some nodes of a cluster."""
 
     service: str | None = None
     """What the sentinels call the master."""
@@ -41,6 +44,7 @@ class Address(Model):
     ssl_keyfile: FilePath | None = None
     sentinel_username: str | None = None
     sentinel_password: str | None = Field(default=None, repr=False)
+    cluster: bool = False
 
     @property
     def key(self) -> str:
@@ -57,7 +61,8 @@ class Address(Model):
 
     def name(self, **options: object) -> str:
         """The URL without its passwords."""
-        scheme = ("rediss" if self.tls else "redis") + ("+sentinel" if self.service else "")
+        kind = "+cluster" if self.cluster else "+sentinel" if self.service else ""
+        scheme = ("rediss" if self.tls else "redis") + kind
         user = f"{quote(self.username, safe='')}@" if self.username else ""
         path = "".join(f"/{part}" for part in (self.service, self.db) if part)
         shown = self.model_dump(
@@ -73,15 +78,20 @@ def parse(url: str, others: Collection[str] = (), **given: Any) -> tuple[Address
     """
     match = re.fullmatch(r"([a-z+]+)://([^/?#]*)([^?]*)(\?.*)?", url.strip())
     if not match or match[1] not in SCHEMES:
-        raise ConfigError("a Redis URL starts with redis://, rediss:// or redis+sentinel://.")
+        raise ConfigError(
+            "a Redis URL starts with redis://, rediss://, redis+sentinel:// or redis+cluster://."
+        )
     scheme, netloc, path, query = match.groups("")
     has_sentinels, tls = scheme.endswith("+sentinel"), scheme.startswith("rediss")
+    is_cluster = scheme.endswith("+cluster")
     login, _, places = netloc.rpartition("@")
     username, _, password = login.partition(":")
     hosts = []
-    for place in places.split(",") if has_sentinels else [places]:
+    for place in places.split(",") if has_sentinels or is_cluster else [places]:
         parts = urlsplit(without_password(f"redis://{place}{path}"))
         hosts.append((parts.hostname, parts.port or (26379 if has_sentinels else 6379)))
+    if is_cluster and path not in {"", "/", "/0"}:
+        raise ConfigError(f"write {scheme}://[USER:PASSWORD@]HOST:PORT,HOST:PORT, and no database.")
     named = r"/(?P<service>[\w.-]+)" if has_sentinels else ""
     if not (tail := re.fullmatch(named + r"(?:/(?P<db>[0-9]{1,5}))?/?", path)):
         form = "HOST:PORT,HOST:PORT/SERVICE" if has_sentinels else "HOST:PORT"
@@ -96,6 +106,7 @@ def parse(url: str, others: Collection[str] = (), **given: Any) -> tuple[Address
         Address,
         hosts=hosts,
         tls=tls,
+        cluster=is_cluster,
         username=unquote(username) or None,
         password=unquote(password) or os.environ.get("JEVFILTER_REDIS_PASSWORD") or None,
         **{key: value for key, value in tail.groupdict().items() if value},

@@ -5,56 +5,49 @@ import contextlib
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jevfilter.broker import messages
 from jevfilter.broker.address import Address
-from jevfilter.core.answers import NotJudged
-from jevfilter.core.errors import ConfigError, JevFilterError, NotJudgedError, not_judged
+from jevfilter.core.errors import ConfigError, JevFilterError, not_judged
+
+if TYPE_CHECKING:
+    from jevfilter.broker.node import Node
 
 CALL_SECONDS = 2.0
-_SENTINEL_SECONDS = 0.5
-_HEARTBEAT_SECONDS = 5
-_CALLS_AT_ONCE = 64
 _REFUSED = re.compile("ACL failure|user executing the script")
 _TOO_OLD = re.compile("compiling script|unknown command")
 
+T = TypeVar("T")
 Argument = bytes | str | int | float
 Entry = tuple[bytes, list[bytes]]
 
 
 class Store:
-    """One event loop's connections to one Redis.
+    """One event loop's connections to one Redis, or to one cluster.
 
     A call raises `NotJudgedError` for an outage and `ConfigError` for a wrong set-up. It is never
     repeated here: it may have taken effect, and only the caller knows what follows from that.
     """
 
     def __init__(self, address: Address, seconds: float = CALL_SECONDS) -> None:
-        from hiredis import pack_command
-        from redis.exceptions import RedisError
+        from jevfilter.broker.cluster import Cluster
+        from jevfilter.broker.node import ERRORS, Node
 
         self.address = address
-        self._seconds = seconds
         self._key = address.key
-        # redis-py's wrapper of this goes through the arguments in Python, twice.
-        self._pack: Callable[[Any], bytes] = pack_command
-        self._errors = (RedisError, OSError)
-        self._pool, self._sentinel = _connections(address)
-        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
-        self._outage: NotJudged | None = None
+        self._errors = ERRORS
+        self._spawned: set[asyncio.Task[Any]] = set()
+        self._servers = Cluster(address, seconds) if address.cluster else Node(address, seconds)
 
     async def call(self, *command: Argument, blocks: float = 0) -> Any:
         """Run a command, and give its reply as the protocol has it."""
-        if blocks:  # It would keep its turn for long.
-            return await self._call(command, blocks)
-        outage = self._outage
-        async with self._turns:
-            if self._outage and self._outage is not outage:  # It began while this call waited.
-                raise NotJudgedError(self._outage)
-            return await self._call(command, 0)
+        try:
+            return await self._servers.call(command, blocks)
+        except self._errors as error:
+            raise _translated(error, self.address) from None
 
     async def watch(self, prefix: str, changed: Callable[[Sequence[bytes] | None], None]) -> None:
         """Report the keys under a prefix as they are written, until the connection fails.
@@ -62,52 +55,42 @@ class Store:
         `None` stands for any key: at the start, and after a flush. This is Redis's client
         tracking, which unlike keyspace events needs nothing of the server's configuration.
         """
-
-        async def invalidated(message: Sequence[Any]) -> None:
-            changed(message[1])
-
         try:
-            async with asyncio.timeout(self._seconds):
-                connection = await self._pool.get_connection()
-            try:
-                connection._parser.set_invalidation_push_handler(invalidated)
-                await self._send(connection, ("HELLO", 3))
-                await self._send(
-                    connection, ("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", prefix)
-                )
-                changed(None)
-                # redis-py reads pushes only while it waits for a reply. No such stream exists.
-                idle = ("XREAD", "BLOCK", _HEARTBEAT_SECONDS * 1000, "STREAMS", prefix, "$")
-                while True:
-                    await self._send(connection, idle, _HEARTBEAT_SECONDS)
-            finally:
-                await connection.disconnect(nowait=True)
-                await self._pool.release(connection)
+            await self._servers.watch(prefix, changed)
         except self._errors as error:
             raise _translated(error, self.address) from None
 
-    async def _call(self, command: Sequence[Argument], blocks: float) -> Any:
-        try:
-            async with asyncio.timeout(self._seconds + blocks):
-                connection = await self._pool.get_connection()
-                try:
-                    await connection.send_packed_command(self._pack(command))
-                    return await connection.read_response()
-                except self._errors:
-                    await connection.disconnect(nowait=True)  # It may lead to a former master.
-                    raise
-                finally:
-                    await self._pool.release(connection)
-        except self._errors as error:
-            ours = _translated(error, self.address)
-            if isinstance(error, TimeoutError) and isinstance(ours, NotJudgedError):
-                self._outage = ours.outcome
-            raise ours from None
+    async def scan(self, pattern: str, found: Callable[[Sequence[bytes]], None]) -> None:
+        """Report keys a page at a time. Each master is searched to its end, even if one fails."""
 
-    async def _send(self, connection: Any, command: Sequence[Argument], blocks: float = 0) -> None:
-        async with asyncio.timeout(self._seconds + blocks):
-            await connection.send_packed_command(self._pack(command))
-            await connection.read_response()
+        async def search(master: "Node") -> None:
+            async for keys in master.scan(pattern):
+                found(keys)
+
+        try:
+            searches = map(search, await self._servers.masters())
+            for error in await asyncio.gather(*searches, return_exceptions=True):
+                if error:
+                    raise error
+        except self._errors as error:
+            raise _translated(error, self.address) from None
+
+    def stalled(self, key: str) -> float:
+        """For how many seconds a cluster's shard has not answered, or the key's slot has moved."""
+        return self._servers.stalled(key)
+
+    def spawn(self, call: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a call that goes on if its caller stops waiting, until the store is closed."""
+        self._spawned.add(task := asyncio.create_task(call))
+        task.add_done_callback(self._spawned.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    async def wait(self, calls: Mapping[str, asyncio.Task[T]], seconds: float) -> None:
+        """Wait for calls, each given by its key, but not for a shard that is stalled that long."""
+        left = {call: seconds - self.stalled(key) for key, call in calls.items()}
+        if hopeful := [call for call, own in left.items() if own > 0]:
+            await asyncio.wait(hopeful, timeout=max(left.values()))
 
     async def run(
         self, script: str, *arguments: Argument, key: str | None = None, package: str | None = None
@@ -130,18 +113,24 @@ class Store:
         names = await self.call("ZRANGE", self.address.models_key, 0, -1)
         return [name.decode(errors="replace") for name in names]
 
-    async def facts(self, section: str) -> dict[str, str]:
-        """A section of INFO, or nothing: a user may not be allowed it."""
-        with contextlib.suppress(JevFilterError):
-            lines = (await self.call("INFO", section)).decode().splitlines()
+    async def facts(self, section: str) -> list[dict[str, str]]:
+        """A section of INFO from each master that gives it: a user may not be allowed it."""
+
+        async def ask(master: "Node") -> dict[str, str]:
+            lines = (await master.call(("INFO", section))).decode().splitlines()
             return dict(line.split(":", 1) for line in lines if ":" in line)
-        return {}
+
+        with contextlib.suppress(*self._errors):
+            asked = map(ask, await self._servers.masters())
+            replies = await asyncio.gather(*asked, return_exceptions=True)
+            return [reply for reply in replies if isinstance(reply, dict)]
+        return []
 
     async def aclose(self) -> None:
-        with contextlib.suppress(*self._errors):
-            await self._pool.disconnect()
-            if self._sentinel:
-                await self._sentinel.aclose()
+        for task in self._spawned:
+            task.cancel()
+        await asyncio.gather(*self._spawned, return_exceptions=True)
+        await self._servers.aclose()
 
 
 class _UnknownScriptError(Exception):
@@ -155,41 +144,6 @@ def _script(package: str, name: str) -> tuple[str, str]:
     constants = f"local VERSION, ALONE = '{messages.VERSION}', {messages.ALONE_AFTER_DEATHS}"
     source = "\n".join([flags, constants, (folder / "common.lua").read_text("utf-8"), body])
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
-
-
-def _connections(address: Address) -> tuple[Any, Any]:
-    from redis import asyncio as redis
-
-    tls = {
-        name: str(path)
-        for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-        if (path := getattr(address, name))
-    }
-    options: dict[str, Any] = tls | {
-        "db": address.db,
-        "username": address.username,
-        "password": address.password,
-        "max_connections": 2**31,  # At its limit the pool raises, where `call` waits.
-        "protocol": 2,  # Its replies have one shape on every server.
-        "socket_timeout": None,  # `call` has the timer, which allows for blocking reads.
-    }
-    if not address.service:
-        ((host, port),) = address.hosts
-        kind = redis.SSLConnection if address.tls else redis.Connection
-        return redis.ConnectionPool(connection_class=kind, host=host, port=port, **options), None
-    sentinel = redis.Sentinel(
-        address.hosts,
-        sentinel_kwargs={
-            "username": address.sentinel_username,
-            "password": address.sentinel_password,
-            "socket_timeout": _SENTINEL_SECONDS,
-            "socket_connect_timeout": _SENTINEL_SECONDS,
-            "ssl": address.tls,
-            **tls,
-        },
-    )
-    master = sentinel.master_for(address.service, ssl=address.tls, **options)
-    return master.connection_pool, sentinel
 
 
 def _translated(error: Exception, address: Address) -> JevFilterError | _UnknownScriptError:
@@ -216,12 +170,22 @@ def _translated(error: Exception, address: Address) -> JevFilterError | _Unknown
         return not_judged(
             "unavailable", f"no sentinel at {address.place} names {address.service!r}"
         )
+    is_from_cluster = "in cluster mode" in said or isinstance(
+        error, exceptions.AskError | exceptions.ClusterError | exceptions.ClusterCrossSlotError
+    )
+    if is_from_cluster and not address.cluster:
+        fixed = address.model_copy(update={"cluster": True, "service": None, "db": 0})
+        return ConfigError(f"{server} is part of a cluster. Write its URL as {fixed.name()}")
+    if "cluster support disabled" in said:
+        return ConfigError(f"{server} is not a cluster. Leave +cluster out of its URL.")
+    if isinstance(error, exceptions.TryAgainError | exceptions.ClusterDownError):
+        return not_judged("unavailable", f"the cluster at {address.place} is not ready: {said}")
     if not isinstance(error, exceptions.ResponseError):
         return not_judged("unavailable", f"cannot reach {server}")
     if isinstance(error, exceptions.NoPermissionError) or _REFUSED.search(said):
         return ConfigError(f"{server} does not allow this user a command or a key: {said}")
-    if isinstance(error, exceptions.AskError | exceptions.ClusterError) or _TOO_OLD.search(said):
-        return ConfigError(f"{server} must be Redis 7.0 or Valkey, and no cluster. It said: {said}")
+    if _TOO_OLD.search(said):
+        return ConfigError(f"{server} must be Redis 7.0 or later, or Valkey. It said: {said}")
     if "DB index" in said:
         return ConfigError(f"{server} has no database {address.db}.")
     is_lasting = re.search("WRONGTYPE|user_script", said)

@@ -26,6 +26,11 @@ any_text = st.text(st.characters() | st.sampled_from("\ud83d\ude00:{}* %"))
             "redis+sentinel://:secret@a,b:1/main/3?sentinel_password=secret",
             "redis+sentinel://a:26379,b:1/main/3",
         ),
+        ("redis+cluster://a/0", "redis+cluster://a:6379"),
+        (
+            "rediss+cluster://me:secret@a:1,[::1]?model=b",
+            "rediss+cluster://me@a:1,[::1]:6379?model=b",
+        ),
     ],
 )
 def test_a_name_holds_all_but_the_passwords(url, name):
@@ -41,6 +46,7 @@ def test_a_name_holds_all_but_the_passwords(url, name):
         ("redis://host/first", "DATABASE"),
         ("redis://a:1,b:2", "a port that is a number"),
         ("redis+sentinel://host", "SERVICE"),
+        ("redis+cluster://host/1", "no database"),
         ("redis://host?modle=a", "Did you mean 'model'"),
         ("redis://host?lane=fast", "lane: must be"),
         ("redis://host?patience=-1", "patience: must be"),

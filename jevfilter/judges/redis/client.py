@@ -17,7 +17,7 @@ from typing import Any
 
 from jevfilter.broker.messages import BEAT_SECONDS, LANES, read_workers, stream_key
 from jevfilter.broker.store import Argument, Store
-from jevfilter.core.errors import ConfigError, JevFilterError, NotJudgedError, not_judged
+from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
 from jevfilter.core.questions import Lane
 from jevfilter.judges.redis.discovery import Discovery, View
 
@@ -249,7 +249,8 @@ class QueueClient:
         texts, exists = await self._store.run("poll", self._name, read_to, *places)
         models = []
         if not texts:
-            with contextlib.suppress(ConfigError):  # A user may be allowed one model's keys only.
+            # A user may be allowed one model's keys only, and a cluster has the list elsewhere.
+            with contextlib.suppress(JevFilterError):
                 models = await self._store.models()
         self._discovery.see(read_workers(texts), models)
         return [item for item, there in zip(items, exists, strict=True) if not there]

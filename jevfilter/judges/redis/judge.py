@@ -40,7 +40,7 @@ class RedisJudge(Judge):
     Each argument can also be an option of the URL.
 
     Args:
-        url: `redis://`, `rediss://` for TLS, or `redis+sentinel://`.
+        url: `redis://`, `rediss://` for TLS, `redis+sentinel://` or `redis+cluster://`.
         model: Which workers to ask, where a Redis has several kinds.
         tenant: The tenant of requests that name none.
         lane: Send everything in this lane, whatever the requests say.

@@ -64,12 +64,10 @@ class InferenceLoop(WorkerLoop):
         self._connected_since: float | None = None
 
     def tasks(self) -> Iterable[Task]:
-        return (
-            self._monitor.watch(self._settings.warm_up),
-            self._listen(),
-            self._tick(),
-            self._work(),
-        )
+        yield self._monitor.watch(self._settings.warm_up)
+        yield from (self._listen(), self._tick(), self._work())
+        if self.store.address.cluster:
+            yield self._announce()
 
     def state(self) -> Literal["starting", "ready", "down", "draining"]:
         if self.is_draining:
@@ -157,9 +155,17 @@ class InferenceLoop(WorkerLoop):
         may_sweep = self.state() == "ready" and has_settled
         sweep = self._pool if may_sweep else ""
         coalescer.drop(await self._claims.beat(self.info(), list(coalescer.held), sweep))
-        await self._claims.announce()
+        if not self.store.address.cluster:
+            await self._claims.announce()
         if self._connected_since is None:
             await self._connected()
+
+    async def _announce(self) -> None:
+        """The list of models may be on another shard, whose outage must not stop the work."""
+        while True:
+            with contextlib.suppress(JevFilterError):
+                await self._claims.announce()
+            await asyncio.sleep(BEAT_SECONDS)
 
     async def _connected(self) -> None:
         """Fit the cache into Redis's memory, and warn if the queue does not fit."""

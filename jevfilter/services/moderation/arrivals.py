@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from jevfilter.core.errors import JevFilterError
+from jevfilter.core.errors import JevFilterError, NotJudgedError
 from jevfilter.services.moderation.items import is_tenant
 from jevfilter.services.moderation.streams import Streams
 from jevfilter.services.runtime.retry import Retry
@@ -27,7 +27,7 @@ class Arrivals:
     def __init__(self, streams: Streams, retry: Retry, wake: Callable[[], None]) -> None:
         self._streams = streams
         self._retry = retry
-        self._wake = wake
+        self.wake = wake
         self._known = {"default"}
         self._refused: set[str] = set()
         self._is_watching = False
@@ -52,7 +52,7 @@ class Arrivals:
         while True:
             self._must_search.clear()
             started = time.monotonic()
-            self._add(await self._retry.redis(lambda: self._streams.tenants("in")))
+            await self._retry.redis(self._search)
             rest = min(_SEARCH_SECONDS + _REST * (time.monotonic() - started), 60)
             if self._is_watching:
                 with contextlib.suppress(TimeoutError):
@@ -62,6 +62,15 @@ class Arrivals:
             while time.monotonic() < end and not self._is_watching:
                 await asyncio.sleep(_POLL_SECONDS * (1 + len(self._known) / 500))
                 self._add(self._known)
+
+    async def _search(self) -> None:
+        try:
+            await self._streams.search("in", self._add)
+        except NotJudgedError:
+            if self._streams.is_cluster:  # The shards that are up are searched again each time.
+                self._add(() if self._is_watching else self._known)
+                await asyncio.sleep(_RETRY_SECONDS)
+            raise
 
     def _arrived(self, name: str | None) -> None:
         if name is None:
@@ -77,7 +86,8 @@ class Arrivals:
                 self.active.add(name)
             elif name not in self._refused:
                 self._refused.add(name)
-                logger.error(
-                    "A stream is not read: that is no tenant's name", extra={"tenant": name}
-                )
-        self._wake()
+                event = "A stream is not read: that is no tenant's name"
+                if self._streams.is_cluster:
+                    event += f". On a cluster, write to {self._streams.key('TENANT', 'in')}"
+                logger.error(event, extra={"tenant": name})
+        self.wake()

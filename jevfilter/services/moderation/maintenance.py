@@ -34,7 +34,7 @@ class Maintenance:
         """Warn of settings under which Redis loses what it has accepted."""
         store = self.streams.store
         await self.retry.redis(lambda: store.call("PING"))
-        if (await store.facts("persistence")).get("aof_enabled") == "0":
+        if any(facts.get("aof_enabled") == "0" for facts in await store.facts("persistence")):
             logger.warning("A restart of Redis will lose waiting items. Set appendonly to yes")
         await memory_limit(store)
 

@@ -1,12 +1,13 @@
 """Each tenant's streams, with a function for each change to them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from jevfilter.broker.address import Address
 from jevfilter.broker.store import Argument, Store
-from jevfilter.core.errors import RejectedError
+from jevfilter.core.errors import NotJudgedError, RejectedError, not_judged
 from jevfilter.policy.tables import Burst
 from jevfilter.services.moderation import items
 from jevfilter.services.moderation.details import Complaint
@@ -20,7 +21,16 @@ STREAMS: tuple[Stream, ...] = ("in", "dead", "out", "notices")
 LONG_BYTES = (2000, 20_000)
 """From these sizes on, an entry is long and very long."""
 
+REPLY_BYTES = 4 * 2**20
+"""Taking stops once it has read this much."""
+
+BRIEF_SECONDS = 0.25
+"""On a cluster, how long taking and renewing wait for one shard before they go on without it."""
+
 _CALL_SECONDS = 10  # Each write may wait for a disk.
+_SHARD_SECONDS = 2.0
+"""And how long completing does. A shard that has been silent for that long gets a moment."""
+_MOMENT_SECONDS = 0.05
 
 
 @dataclass(slots=True)
@@ -52,6 +62,7 @@ class Offer(NamedTuple):
     long: int
     by_tenant: Sequence[tuple[str, int, int]]
     """The tenants to take from, each with its room for long and for very long entries."""
+    bytes: int = REPLY_BYTES
 
 
 class CatchUp(NamedTuple):
@@ -69,6 +80,8 @@ class Taken(NamedTuple):
     empty: list[str]
     """The tenants that have no entries at all."""
     requests: list[CatchUp]
+    long: int = 0
+    """How many of the entries took a slot for long ones."""
 
 
 class Bounds(NamedTuple):
@@ -89,10 +102,15 @@ class DeadLetter:
 class Streams:
     def __init__(self, address: Address) -> None:
         self.store = Store(address, _CALL_SECONDS)
+        self.is_cluster = address.cluster
         self._base = f"{address.prefix}:moderation"
 
+    def prefix(self, tenant: str) -> str:
+        """The start of a tenant's keys. On a cluster, braces keep them in one slot."""
+        return f"{self._base}:{{{tenant}}}" if self.is_cluster else f"{self._base}:{tenant}"
+
     def key(self, tenant: str, stream: Stream) -> str:
-        return f"{self._base}:{tenant}:{stream}"
+        return f"{self.prefix(tenant)}:{stream}"
 
     async def submit(self, tenant: str, item: Item | Complaint) -> str:
         position: bytes = await self.store.call("XADD", self.key(tenant, "in"), "*", *item.fields())
@@ -120,14 +138,16 @@ class Streams:
 
     async def tenants(self, stream: Stream) -> list[str]:
         """Search Redis for those that have such a stream. Their names may be invalid."""
-        cursor, found = b"0", set[str]()
-        name = slice(len(self._base) + 1, -len(stream) - 1)
-        while True:
-            command = ("SCAN", cursor, "MATCH", self.key("*", stream), "COUNT", 2000)
-            cursor, keys = await self.store.call(*command)
-            found.update(key.decode(errors="replace")[name] for key in keys)
-            if cursor == b"0":
-                return sorted(found)
+        found = set[str]()
+        await self.search(stream, found.update)
+        if self.is_cluster:  # A stream may have moved to a master that had been searched.
+            await self.search(stream, found.update)
+        return sorted(found)
+
+    async def search(self, stream: Stream, found: Callable[[list[str]], None]) -> None:
+        """Report them as they are found, which a shard that is down does not hold up."""
+        pattern = f"{self._base}:*:{stream}"
+        await self.store.scan(pattern, lambda keys: found(list(map(self._tenant_of, keys))))
 
     async def watch(self, arrived: Callable[[str | None], None]) -> None:
         """Report each tenant whose input or requests change, or `None` for any, until a failure."""
@@ -137,36 +157,55 @@ class Streams:
                 return arrived(None)
             for key in keys:
                 if key.endswith((b":in", b":requests")):
-                    arrived(key.decode(errors="replace")[len(self._base) + 1 :].rpartition(":")[0])
+                    arrived(self._tenant_of(key))
             return None
 
         await self.store.watch(f"{self._base}:", changed)
 
     async def take(self, worker: str, offer: Offer, lease: float, is_idle: bool) -> Taken:
-        """With a `lease`, first take what was held for longer with no renewal."""
+        """With a `lease`, first take what was held for longer with no renewal.
+
+        On a cluster, the offer must be for one tenant.
+        """
         limits = (round(lease * 1000), int(is_idle), items.MAX_BYTES, items.MAX_FIELDS, *LONG_BYTES)
         rooms = (part for tenant in offer.by_tenant for part in tenant)
-        found, word, empty, asked = await self._run("take", worker, *offer[:2], *limits, *rooms)
+        arguments = (worker, *offer[:2], *limits, offer.bytes, *rooms)
+        tenant = offer.by_tenant[0][0] if self.is_cluster else ""
+        found, word, empty, asked, long = await self._script("take", tenant, *arguments)
         return Taken(
             [Entry(e[0].decode(), e[1].decode(), *e[2:]) for e in found],
             word.decode(),
             [name.decode() for name in empty],
             [CatchUp(*(part.decode(errors="replace") for part in one)) for one in asked],
+            long,
         )
 
     async def renew(
         self, worker: str, entries: Sequence[Entry], *, release: bool = False
     ) -> list[Entry]:
-        """Give the entries that are no longer this worker's."""
-        pairs = (part for entry in entries for part in (entry.tenant, entry.position))
-        return [entries[n] for n in await self._run("renew", worker, int(release), *pairs)]
+        """Give the entries that are known to be no longer this worker's."""
+
+        async def renew(tenant: str, own: Sequence[Entry]) -> list[Entry]:
+            pairs = (part for entry in own for part in (entry.tenant, entry.position))
+            lost = await self._script("renew", tenant, worker, int(release), *pairs)
+            return [own[n] for n in lost]
+
+        if not self.is_cluster:
+            return await renew("", entries)
+        groups: dict[str, list[Entry]] = {}
+        for entry in entries:
+            groups.setdefault(entry.tenant, []).append(entry)
+        calls = {self.prefix(name): self.store.spawn(renew(name, groups[name])) for name in groups}
+        await self.store.wait(calls, _SHARD_SECONDS if release else BRIEF_SECONDS)
+        answered = (call for call in calls.values() if call.done() and not call.exception())
+        return [entry for call in answered for entry in call.result()]
 
     async def publish(
         self, tenant: str, revisions: Sequence[Revision], bounds: Bounds, *, acknowledge: bool
     ) -> tuple[list[Revision], int]:
         """Give those that were published, and the time in the last one's position."""
         values = (value for revision in revisions for value in revision.values())
-        last, places = await self._run("publish", tenant, *bounds, int(acknowledge), *values)
+        last, places = await self._complete("publish", tenant, *bounds, int(acknowledge), *values)
         left = set(places)
         return [r for n, r in enumerate(revisions) if n not in left], int(last.partition(b"-")[0])
 
@@ -180,7 +219,7 @@ class Streams:
         """`None` says that the request makes no sense."""
         values = (value for event, cursor in page or () for value in (cursor, *event.values()))
         count = -1 if page is None else len(page)
-        await self._run("resend", asked.tenant, asked.name, count, *values)
+        await self._complete("resend", asked.tenant, asked.name, count, *values)
 
     async def waves(
         self, tenant: str, posts: Sequence[tuple[Revision, Sketch, Burst | None]]
@@ -190,22 +229,24 @@ class Streams:
         for revision, sketch, burst in posts:
             limits = (burst.posts, round(burst.seconds * 1000)) if burst else (0, 0)
             arguments += (revision.entry, revision.id, *sketch, *limits)
-        found = await self._run("waves", tenant, *arguments)
+        found = await self._complete("waves", tenant, *arguments)
         return list(zip(map(bytes.decode, found[::2]), map(bool, found[1::2]), strict=True))
 
     async def forget_waves(self, tenant: str) -> None:
         await self.store.call(
-            "UNLINK", *(f"{self._base}:{tenant}:{n}" for n in ("waves", "old-waves"))
+            "UNLINK", *(f"{self.prefix(tenant)}:{n}" for n in ("waves", "old-waves"))
         )
 
     async def repeat(self, tenant: str, revisions: Sequence[Revision]) -> None:
-        await self._run("repeat", tenant, *(v for revision in revisions for v in revision.values()))
+        await self._complete(
+            "repeat", tenant, *(v for revision in revisions for v in revision.values())
+        )
 
     async def acknowledge(self, tenant: str, positions: Sequence[str]) -> None:
-        await self._run("acknowledge", tenant, *positions)
+        await self._complete("acknowledge", tenant, *positions)
 
     async def reject(self, entry: Entry, why: RejectedError) -> None:
-        await self._run("reject", entry.tenant, entry.position, why.cause, why.message)
+        await self._complete("reject", entry.tenant, entry.position, why.cause, why.message)
 
     async def dead_letters(self, tenant: str) -> AsyncIterator[DeadLetter]:
         """Those that are there at the start, so that replaying as it goes cannot go round."""
@@ -248,5 +289,36 @@ class Streams:
     async def _last_id(self, tenant: str, stream: Stream) -> str | None:
         return None if (end := await self.end_of(tenant, stream)) == "0-0" else end
 
-    async def _run(self, script: str, *arguments: Argument) -> Any:
-        return await self.store.run(script, *arguments, key=self._base, package=__package__)
+    def _tenant_of(self, key: bytes) -> str:
+        """On a cluster, a key without its braces is given whole, which is no tenant's name."""
+        whole = key.decode(errors="replace")
+        name = whole[len(self._base) + 1 :].rpartition(":")[0]
+        if not self.is_cluster:
+            return name
+        return name[1:-1] if name.startswith("{") and name.endswith("}") else whole
+
+    async def _complete(self, script: str, tenant: str, *arguments: Argument) -> Any:
+        """Run a script for which other tenants' items wait, since they are completed together.
+
+        On a cluster, an outage of the tenant's shard is therefore not to be waited out. Its
+        entries stay in Redis and its events in the outbox, and both are taken up after the lease.
+        """
+        if not self.is_cluster:
+            return await self._run(script, tenant, *arguments)
+        seconds = _SHARD_SECONDS - self.store.stalled(self.prefix(tenant))
+        call = self.store.spawn(self._run(script, tenant, *arguments))
+        await asyncio.wait([call], timeout=max(seconds, _MOMENT_SECONDS))
+        if not call.done():
+            raise not_judged("error", "the tenant's shard is silent, or its slot is being moved")
+        try:
+            return call.result()
+        except NotJudgedError as error:
+            raise not_judged("error", error.outcome.message) from None
+
+    async def _run(self, script: str, tenant: str, *arguments: Argument) -> Any:
+        return await self._script(script, tenant, tenant, *arguments)
+
+    async def _script(self, script: str, tenant: str, *arguments: Argument) -> Any:
+        """The tenant only picks a cluster's slot."""
+        key = self.prefix(tenant) if self.is_cluster else self._base
+        return await self.store.run(script, *arguments, key=key, package=__package__)

@@ -22,6 +22,7 @@ POSITION = re.compile(r"[0-9]{1,19}(-[0-9]{1,19})?( \[.*\])?")
 """A place in the stream. While catching up, it is where to go on, and then the worker's cursor."""
 
 _BLOCK_SECONDS = 2.0
+_PAUSE_SECONDS = 0.25
 _REPLY_SECONDS = 10.0
 _RETRY_SECONDS = (0.05, 2.0)
 
@@ -52,8 +53,14 @@ async def events(
 async def read(
     streams: Streams, tenant: str, after: dict[Stream, str]
 ) -> list[tuple[Stream, str, _Fields]]:
-    """Wait a moment for the next entries."""
-    return await _patiently(lambda: streams.read(tenant, after, _BLOCK_SECONDS))
+    """Wait a moment for the next entries. It returns in an outage too, so a caller can stop."""
+    try:
+        return await streams.read(tenant, after, _BLOCK_SECONDS)
+    except NotJudgedError as error:
+        if not error.outcome.retryable:
+            raise
+    await asyncio.sleep(_PAUSE_SECONDS)
+    return []
 
 
 async def _missed(streams: Streams, tenant: str, after: str) -> list[_Fields]:

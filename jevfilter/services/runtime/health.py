@@ -40,11 +40,15 @@ def raise_cancelled() -> NoReturn:
 
 
 async def memory_limit(store: Store) -> int:
-    """Give Redis's limit in bytes, or 0, and warn if it evicts keys there."""
-    if not (facts := await store.facts("memory")):
+    """Give Redis's limit in bytes, or 0, and warn if it evicts keys there.
+
+    A cluster's limit is its smallest shard's, since a model's slot may move to any.
+    """
+    if not (masters := await store.facts("memory")):
         logger.info("Could not check Redis's eviction policy")
-    limit, policy = int(facts.get("maxmemory", 0)), facts.get("maxmemory_policy", "noeviction")
-    if limit and policy != "noeviction":
+    limited = [facts for facts in masters if int(facts.get("maxmemory", 0))]
+    policies = {facts.get("maxmemory_policy", "noeviction") for facts in limited}
+    for policy in sorted(policies - {"noeviction"}):
         event = "Redis may evict waiting items. Set maxmemory-policy to noeviction"
         logger.warning(event, extra={"policy": policy})
-    return limit
+    return min((int(facts["maxmemory"]) for facts in limited), default=0)

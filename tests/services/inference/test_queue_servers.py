@@ -84,14 +84,7 @@ def test_a_password_from_the_url_or_the_environment(tmp_path, monkeypatch):
         assert outcome(send(RedisJudge(bare), "a")).judged
 
 
-def test_a_cluster_is_refused_by_name(tmp_path):
-    with Queue(tmp_path, "cluster-enabled yes", f"cluster-port {free_port()}") as queue:
-        judge = queue.client()
-        with pytest.raises(ConfigError, match="no cluster"):
-            judge.describe()
-
-
-def test_so_is_a_database_that_does_not_exist(queue):
+def test_a_database_that_does_not_exist_is_named(queue):
     with pytest.raises(ConfigError, match="no database 99"):
         RedisJudge(f"{queue.url}/99").describe()
 

@@ -1,4 +1,5 @@
 -- Goes before every script. KEYS[1] is `PREFIX:moderation`, and the rest is a tenant and a stream.
+-- On a cluster it is `PREFIX:moderation:{TENANT}`. No such key may exist: see broker/cluster.py.
 
 local GROUP = 'moderators'
 local EVENT = {'id', 'action', 'revision', 'kind', 'at', 'by', 'entry', 'verdict'}
@@ -10,7 +11,10 @@ local OVERHEAD = 30 -- Bytes that an entry takes beside its values.
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
+local is_tagged = string.sub(KEYS[1], -1) == '}'
+
 local function key(tenant, stream)
+  if is_tagged then return KEYS[1] .. ':' .. stream end
   return KEYS[1] .. ':' .. tenant .. ':' .. stream
 end
 

@@ -9,12 +9,12 @@ local lease, is_idle = tonumber(ARGV[4]), ARGV[5] == '1'
 local max_bytes, max_fields = tonumber(ARGV[6]), tonumber(ARGV[7])
 local LONG = {tonumber(ARGV[8]), tonumber(ARGV[9])}
 local PARKED = {'parked-long', 'parked-very-long'}
-local REPLY_BYTES, CHUNK = 4 * 2 ^ 20, 32
+local REPLY_BYTES, CHUNK = tonumber(ARGV[10]), 32
 
 local entries, bytes, active, empty, requests, room = {}, 0, {}, {}, {}, {}
 
 local function reply(word)
-  return {entries, word, empty, requests}
+  return {entries, word, empty, requests, tonumber(ARGV[3]) - long_wanted}
 end
 
 local function size_of(entry)
@@ -29,7 +29,7 @@ local function give(tenant, entry, deaths, size)
   entries[#entries + 1] = {tenant, entry[1], deaths, size, count, fields}
 end
 
-for i = 10, #ARGV, 3 do
+for i = 11, #ARGV, 3 do
   local tenant = ARGV[i]
   local length = redis.pcall('XLEN', key(tenant, 'in')) -- One tenant's key must not fail all.
   if not failed(length) and length > 0 then
