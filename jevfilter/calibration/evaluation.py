@@ -1,7 +1,7 @@
 """Measures a policy with one judge: its figures, and its worst mistakes."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +52,12 @@ def outcomes_of(table: Table, scored: Scored) -> tuple[Outcomes, list[str]]:
 
 
 def evaluate(
-    table: Table, scored: Scored, judge: str, seconds: float, price: float | None
+    table: Table,
+    scored: Scored,
+    judge: str,
+    seconds: float,
+    price: float | None,
+    only: Container[str] | None = None,
 ) -> Evaluation:
     """`seconds` is what the judge took for these rows, and `price` what an hour of it costs."""
     columns = scored.columns
@@ -63,6 +68,7 @@ def evaluate(
     figures = {
         name: figure(measure, columns.units, columns.weights)
         for name, measure in outcomes.measures().items()
+        if only is None or name in only
     }
     rows = len(scored.examples)
     pace = 1000 * seconds / max(rows + scored.not_judged, 1)

@@ -34,16 +34,31 @@ def as_json(policy: str, evaluations: Sequence[Evaluation]) -> dict[str, Any]:
 def as_html(
     source: str, policy: str, meanings: Mapping[str, str], evaluations: Sequence[Evaluation]
 ) -> str:
+    return rendered(
+        "report.html",
+        source=source,
+        policy=policy,
+        meanings=meanings,
+        evaluations=evaluations,
+        images=images_of(evaluations),
+    )
+
+
+def images_of(evaluations: Sequence[Evaluation]) -> dict[str, str]:
+    """The plots by title, as data URLs."""
     from jevfilter.calibration.plots import plots  # matplotlib is slow to import
 
-    images = {
+    return {
         title: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
         for title, svg in plots(evaluations).items()
     }
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
-    return without_surrogates(
-        template.render(
-            source=source, policy=policy, meanings=meanings, evaluations=evaluations, images=images
-        )
+
+
+def rendered(template: str, **values: object) -> str:
+    """Fill one of this package's templates. Every value is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
     )
+    return without_surrogates(environment.get_template(template).render(values))

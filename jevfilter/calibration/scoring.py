@@ -26,6 +26,8 @@ from jevfilter.policy.tables import is_multilingual, joined
 
 logger = logging.getLogger("jevfilter")
 
+RUN_AGAIN = ". Run again: the scores are kept"
+
 _FOREIGN_SHARE = 0.05
 
 
@@ -141,9 +143,7 @@ async def evidence_for(
             for outcome in _outcomes(own).values():
                 if not outcome.judged and outcome.retryable:
                     place = f"line {example.line}: " if example.line else ""
-                    raise not_judged(
-                        outcome.cause, f"{place}{outcome.message}. Run again: the scores are kept"
-                    )
+                    raise not_judged(outcome.cause, f"{place}{outcome.message}{RUN_AGAIN}")
 
     # A query's passages are asked together, so fewer queries are under way than rows would be.
     at_once = math.ceil(await scorer.capacity() * len(batches) / max(len(examples), 1))

@@ -10,6 +10,7 @@ from jevfilter.cli.commands import (
     doctor,
     flags,
     label_flags,
+    prove_flags,
     rows_command,
     serve,
     status,
@@ -100,6 +101,9 @@ def build_parser() -> argparse.ArgumentParser:
     flags.add_judge(sub)
     sub.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
     sub.set_defaults(run=doctor.run)
+
+    summary = "check, measure and calibrate a judge, and write one report"
+    prove_flags.add_flags(bare("prove", summary, prove_flags.EXIT_STATUS))
 
     epilog = "Exit status: 0 after SIGTERM or Ctrl-C, 2 when it is wrongly set up."
     workers.add_inference(bare("worker", "serve a judge to every client of a Redis", epilog))

@@ -6,7 +6,7 @@ from pathlib import Path
 from jevfilter.cli.commands import flags, sample
 from jevfilter.judges.local.judge import EXTRA
 
-_EXTRA = ("jinja2", "matplotlib", "numpy", "scipy", "sklearn", "tomli_w")
+LIBRARIES = ("jinja2", "matplotlib", "numpy", "scipy", "sklearn", "tomli_w")
 
 
 def add_sample(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def add_calibrate(parser: argparse.ArgumentParser) -> None:
     add("--random-sample", action="store_true", help="it is one, though the policy allows no row")
     add("--label-with", metavar="JUDGE", help="a stronger judge, to label rows that have no label")
     add("--output", type=Path, metavar="FILE", help="the policy to write")
-    parser.set_defaults(run=flags.late("calibrate", "run", "calibration", *_EXTRA))
+    parser.set_defaults(run=flags.late("calibrate", "run", "calibration", *LIBRARIES))
 
 
 def add_eval(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +61,7 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=["text", "json"], help="default: text, or json when piped")
     add("--output", type=Path, metavar="FILE", help="also write the JSON here")
     add("--report", type=Path, metavar="FILE", help="write an HTML report here")
-    parser.set_defaults(run=flags.late("evaluate", "run", "calibration", *_EXTRA))
+    parser.set_defaults(run=flags.late("evaluate", "run", "calibration", *LIBRARIES))
 
 
 def add_distill(parser: argparse.ArgumentParser) -> None:
@@ -102,7 +102,7 @@ def _add_fitted(parser: argparse.ArgumentParser, command: str, encoder: str) -> 
     add = parser.add_argument
     add("--output", type=Path, required=True, metavar="FILE", help="the safetensors file to write")
     add("--encoder", metavar="MODEL", help=f"the frozen model (default: {encoder})")
-    parser.set_defaults(run=flags.late("train", f"run_{command}", "training", *_EXTRA, *EXTRA))
+    parser.set_defaults(run=flags.late("train", f"run_{command}", "training", *LIBRARIES, *EXTRA))
 
 
 def _add_labelled(parser: argparse.ArgumentParser) -> None:
