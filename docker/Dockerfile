@@ -1,15 +1,18 @@
-# The worker's image. Build it from the project's root: docker build -f docker/Dockerfile .
+# The image of both workers and the server. Build it from the project's root:
+#   docker build -f docker/Dockerfile .
 FROM python:3.11-slim
 
 # `local` runs the models on the CPU. `vllm-client` leaves them to a vLLM server.
 ARG JUDGE=local
+# What the server and the moderation worker need. `worker` is enough for a model worker.
+ARG EXTRAS=server,postgresql,detectors
 
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY jevfilter jevfilter
 COPY integrations integrations
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[worker,otel,${JUDGE}]" \
+RUN pip install --no-cache-dir ".[worker,otel,${JUDGE},${EXTRAS}]" \
     && useradd --create-home --uid 10001 worker
 
 # Models are downloaded to this user's home, which should be a volume.

@@ -8,15 +8,23 @@ services:
   vllm:
     image: vllm/vllm-openai:v0.35.0
     user: "2000:0" # The image's own unprivileged user.
-    command:
-      - ${JEVFILTER_VLLM_MODEL:-google/diffusiongemma-26B-A4B-it}
-      - --diffusion-config={"canvas_length":64}
-      - --max-model-len=8192
-      - --max-num-seqs=32
-      - --scheduling-policy=priority
-      - --language-model-only
+    # The pinned commit is the default model's. For another model the second --revision wins.
+    command: >-
+      ${JEVFILTER_VLLM_MODEL:-google/diffusiongemma-26B-A4B-it}
+      --revision=${JEVFILTER_VLLM_REVISION:-f7f5b7f5fa82ffc52addd066915886d497f5517b}
+      ${JEVFILTER_VLLM_MODEL:+--revision=${JEVFILTER_VLLM_REVISION:-main}}
+      '--diffusion-config={"canvas_length":64}'
+      --max-model-len=8192
+      --max-num-seqs=32
+      --scheduling-policy=priority
+      --language-model-only
     environment:
       HF_TOKEN:
+      VLLM_NO_USAGE_STATS: "1"
+      DO_NOT_TRACK: "1"
+      # Docker hands containers its client's proxy, which cannot reach them.
+      NO_PROXY: &direct localhost,127.0.0.1,vllm${NO_PROXY:+,${NO_PROXY}}
+      no_proxy: *direct
     healthcheck:
       test:
         - CMD
@@ -42,8 +50,11 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
-      args: {JUDGE: vllm-client}
-    command: [--judge, "vllm:http://vllm:8000"]
+      args: {JUDGE: vllm-client, EXTRAS: worker}
+    # The worker's tokenizer is pinned likewise. For another model it takes the latest.
+    command: >-
+      --judge=vllm:http://vllm:8000?tokenizer=google/diffusiongemma-26B-A4B-it@${JEVFILTER_VLLM_REVISION:-f7f5b7f5fa82ffc52addd066915886d497f5517b}
+      ${JEVFILTER_VLLM_MODEL:+--judge=vllm:http://vllm:8000}
     depends_on:
       redis: {condition: service_healthy}
       vllm: {condition: service_healthy}

@@ -1,4 +1,4 @@
-# What the CPU and GPU set-ups share. Start one of those, not this.
+# What the compose files share. Start one of those, not this.
 services:
   redis:
     image: redis:8.2
@@ -36,6 +36,9 @@ services:
       JEVFILTER_REDIS: redis://redis:6379
       JEVFILTER_REDIS_PASSWORD: ${JEVFILTER_REDIS_PASSWORD}
       HF_TOKEN:
+      # Docker hands containers its client's proxy, which cannot reach them.
+      NO_PROXY: &direct localhost,127.0.0.1,vllm${NO_PROXY:+,${NO_PROXY}}
+      no_proxy: *direct
     ports:
       - 127.0.0.1:9464-9479:9464 # Metrics. The range leaves room for --scale.
     volumes:
