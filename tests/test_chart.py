@@ -250,6 +250,7 @@ def test_vllms_probes_ask_for_its_health(cluster):
 def test_queries_name_only_what_the_processes_export(cluster):
     client = ModerationClient(cluster.url)
     assert client.moderate("Cars for sale", id="counted").verdict.rule == "cars"
+    assert get(cluster.pods["server"].port, "/v1/models")[0] == 401  # A request to count.
     scraped = "".join(get(pod.port, "/metrics")[1] for pod in cluster.pods.values())
     # Drift has samples only with --watch, and a webhook's counter only after a post.
     later = {"jevfilter_moderation_webhooks_total": "outcome"}
