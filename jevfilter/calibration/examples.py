@@ -65,7 +65,7 @@ class Example:
 
 
 def lines_of(examples: Iterable[Example]) -> str:
-    lines = sorted(example.line for example in examples)
+    lines = sorted({example.line for example in examples})
     more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
     return f"line{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:5]))}{more}"
 

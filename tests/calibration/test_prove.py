@@ -227,7 +227,6 @@ def test_reversed_labels_fail_and_give_no_policy(prove):
     [
         (("--min", "spam.recall=0.5", "--max", "false_positive_rate=0.5"), 0),
         (("--max", "recall=0.5"), 1),
-        (("--min", "throughput=0.1"), 3),
     ],
 )
 def test_bounds_set_the_status(prove, flags, status):
@@ -264,6 +263,7 @@ def test_a_model_that_is_replaced_midway_fails(prove):
         (("--group-by", "author"), 60, "no column 'author'"),
         (("--min", "recal=0.5"), 60, "Did you mean 'recall'?"),
         (("--min", "tokens_saved=0.5"), 60, "no metric 'tokens_saved'"),
+        (("--min", "throughput=0.9"), 60, "this judge has none"),
         (("--requests", 0), 60, "at least 1"),
         (("--reference", Sound("a")), 60, "is the judge itself"),
         (("--behind", Sound("b")), 60, "--behind has the fingerprint b, and the judge a"),

@@ -36,6 +36,11 @@ class Throughput:
     """The median of the rounds, with the lowest and the highest."""
 
 
+def is_over_http(judge: Judge) -> bool:
+    """A judge around one is not: it does work of its own that no replay would."""
+    return bool(_OVER_HTTP.match(judge.name))
+
+
 async def measure(
     judge: Judge, behind: Judge | None, requests: Sequence[Request], origin: str
 ) -> Throughput:
@@ -81,7 +86,7 @@ async def _peer(behind: Judge, requests: Sequence[Request]) -> tuple[Pass, str]:
 
 
 async def _bare_client(judge: Judge, requests: Sequence[Request]) -> tuple[Pass, str] | None:
-    if not _OVER_HTTP.match(judge.name):
+    if not is_over_http(judge):
         return None
     from jevfilter.calibration.proof.bare_client import BareClient  # It needs aiohttp.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from jevfilter._util import sync
 from jevfilter._util.problems import suggestion
 from jevfilter.calibration import measures
-from jevfilter.calibration.proof import agreement, quality, report
+from jevfilter.calibration.proof import agreement, quality, report, throughput
 from jevfilter.calibration.proof.checks import Bound, Check, verdict
 from jevfilter.calibration.proof.run import Plan, Proof
 from jevfilter.cli.commands import labelled
@@ -45,6 +45,12 @@ def _plan(args: argparse.Namespace) -> Plan:
             raise ConfigError(f"{flag} is the judge itself, which would prove nothing.")
     if args.requests < 1:
         raise ConfigError("--requests must be at least 1.")
+    has_peer = behind or throughput.is_over_http(judge)
+    if not has_peer and "throughput" in dict(args.min + args.max):
+        raise ConfigError(
+            "a bound on throughput needs a bare client, and this judge has none. "
+            "For a queue, add --behind."
+        )
     policies = [file.policy for file in args.labelled]
     if len(set(policies)) < len(policies):
         raise ConfigError("give one --labelled for each policy. Join its files into one.")
