@@ -10,6 +10,7 @@ from jevfilter.judges.base import Judge
 
 FORMS = (
     "local[:MODEL], classifier:MODEL, redis://HOST, vllm:URL, vllm:MODEL, torch:MODEL, jev[:URL], "
+    "vllm-reranker:URL, vllm-classifier:URL, vllm-guard:URL, "
     "openai:URL, student:PATH, cascade:PATH, probe:PATH or familiar:PATH"
 )
 
@@ -17,6 +18,9 @@ KINDS = {
     "local": "local.judge:LocalJudge",
     "classifier": "local.classifier:ClassifierJudge",
     "vllm": "canvas.judges:VllmJudge",
+    "vllm-reranker": "served.judges:ServedReranker",
+    "vllm-classifier": "served.judges:ServedClassifier",
+    "vllm-guard": "served.judges:ServedGuard",
     "torch": "canvas.judges:TorchJudge",
     "jev": "jev:JevJudge",
     "openai": "openai:OpenAIJudge",

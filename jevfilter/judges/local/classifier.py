@@ -3,7 +3,7 @@
 from jevfilter._util.problems import suggestion
 from jevfilter.core.answers import JudgeInfo
 from jevfilter.core.errors import ConfigError
-from jevfilter.core.questions import OTHER, Choice, Request
+from jevfilter.core.questions import OTHER, Choice, Question, Request
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.local.judge import LocalJudge
 from jevfilter.judges.local.models import DEFAULTS
@@ -25,12 +25,16 @@ class ClassifierJudge(LocalJudge):
 
     async def prepare(self, request: Request) -> None:
         await self.adescribe()
-        name, labels = self._model.name, self._model.labels
-        known = {OTHER, *map(str.casefold, labels)}
         for question in request.questions.values():
-            if not isinstance(question, Choice):
-                raise ConfigError(f"{name} answers no questions. Set `labels` to some of {labels}.")
-            for label in question.options:
-                if label.casefold() not in known:
-                    raise ConfigError(f"{name} has no label {label!r}. {suggestion(label, labels)}")
+            check_labels(self._model.name, self._model.labels, question)
         await super().prepare(request)
+
+
+def check_labels(name: str, labels: list[str], question: Question) -> None:
+    """Refuse all but a choice among a model's own labels."""
+    if not isinstance(question, Choice):
+        raise ConfigError(f"{name} answers no questions. Set `labels` to some of {labels}.")
+    known = {OTHER, *map(str.casefold, labels)}
+    for label in question.options:
+        if label.casefold() not in known:
+            raise ConfigError(f"{name} has no label {label!r}. {suggestion(label, labels)}")

@@ -1,8 +1,11 @@
 """The ways to read an answer out of a model, one for each kind of model."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +13,11 @@ from numpy.typing import NDArray
 from jevfilter.core.answers import Outcome, answer_from
 from jevfilter.core.questions import OTHER, Choice, Question, YesNo
 from jevfilter.judges.checkpoint import Checkpoint
-from jevfilter.judges.local.networks import Network
 from jevfilter.judges.prompts import spoken
 from jevfilter.judges.tokens import Ids, PlainTokenizer, Tokens
+
+if TYPE_CHECKING:  # Served models use these readers too, without ONNX Runtime.
+    from jevfilter.judges.local.networks import Network
 
 Numbers = NDArray[np.float64]
 
@@ -67,7 +72,7 @@ class Reader(ABC):
         self.name = checkpoint.name
         self.tokenizer = PlainTokenizer(checkpoint.tokenizer_file())
         length = config.get("max_position_embeddings") or config.get("n_positions") or 512
-        reserved = config["pad_token_id"] + 1 if "roberta" in config["model_type"] else 0
+        reserved = config["pad_token_id"] + 1 if "roberta" in config.get("model_type", "") else 0
         self.max_tokens: int = min(MAX_TOKENS, length - reserved)
         self._network = network
 
@@ -106,21 +111,27 @@ class Classifier(_EncoderReader):
 
     def plan(self, question: Question, context: str) -> Plan:
         before, after = self.tokenizer.frame()
-        chosen = {o: self._labels.index(o.casefold()) for o in question.labels if o != OTHER}
 
         def interpret(results: Sequence[Numbers]) -> Outcome:
-            own = results[0][list(chosen.values())]
-            if self._is_sigmoid:  # The chosen labels share the likeliest one's probability.
-                rest, own = -np.logaddexp(0, own.max()), -np.logaddexp(0, -own)
-                own += own.max() - np.logaddexp.reduce(own)
-            else:
-                rest = np.logaddexp.reduce(
-                    np.delete(results[0], list(chosen.values())), initial=-1e9
-                )
-            logits = dict(zip(chosen, own.tolist(), strict=True))
-            return answer_from(question, [logits.get(label, rest) for label in question.labels])
+            logits = logits_for(question, self._labels, results[0], is_sigmoid=self._is_sigmoid)
+            return answer_from(question, logits)
 
         return Plan([Probe(before + self.tokenizer.ids(context), after)], interpret)
+
+
+def logits_for(
+    question: Question, labels: Sequence[str], logits: Numbers, *, is_sigmoid: bool = False
+) -> list[float]:
+    """Turn a model's logits for its own labels, in lower case, into those of a choice of them."""
+    chosen = {o: labels.index(o.casefold()) for o in question.labels if o != OTHER}
+    own = logits[list(chosen.values())]
+    if is_sigmoid:  # The chosen labels share the likeliest one's probability.
+        rest, own = -np.logaddexp(0, own.max()), -np.logaddexp(0, -own)
+        own += own.max() - np.logaddexp.reduce(own)
+    else:
+        rest = np.logaddexp.reduce(np.delete(logits, list(chosen.values())), initial=-1e9)
+    found = dict(zip(chosen, own.tolist(), strict=True))
+    return [found.get(label, rest) for label in question.labels]
 
 
 class Reranker(_EncoderReader):

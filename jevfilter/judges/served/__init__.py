@@ -1,0 +1,1 @@
+"""Rerankers, classifiers and guards on `vllm serve`. Only `judges.py` imports without extras."""
