@@ -107,16 +107,19 @@ class Holds:
 
     def _held(self, wanted: list[ColumnElement[bool]]) -> str | None:
         """Write only to take or renew a hold. Without one, the queue can still be read."""
-        now, mine = time.time(), select(reviews).where(self._mine)
+        now = time.time()
         if self._has_colleague():
             wanted = [*wanted, reviews.c.appealed.is_distinct_from(self._reviewer)]
+        # As a condition, a filter would make SQLite go through that filter's whole index.
+        mine = select(reviews, and_(*wanted).label("is_wanted")).where(self._mine)
         free = select(reviews.c.id).where(*wanted, reviews.c.held_until < now)
         free = free.order_by(*_IN_TURN).limit(1)
         with self._database.reading() as connection:
-            kept = connection.execute(mine.where(*wanted[1:])).first()
+            held = connection.execute(mine).first()
+            kept = held if held and held.is_wanted else None
             if kept and 0 <= now + HOLD_SECONDS - kept.held_until < _RENEW_SECONDS:
                 return str(kept.id)
-            if not connection.execute(mine).first() and not connection.execute(free).first():
+            if not held and not connection.execute(free).first():
                 return None
         with (
             contextlib.suppress(NotJudgedError),
