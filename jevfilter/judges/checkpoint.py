@@ -132,6 +132,14 @@ class Checkpoint:
             self._fetch(self.revision, [path.name])
         return self._sound(path.name) if path.is_file() else self._converted_tokenizer()
 
+    def processor_file(self) -> Path | None:
+        """Find the settings for images, if there are any and they can be had."""
+        names = ["processor_config.json", "preprocessor_config.json"]
+        if self.revision and not any(self.file(name).is_file() for name in names):
+            with contextlib.suppress(ConfigError):
+                self._fetch(self.revision, names)
+        return next((self._sound(name) for name in names if self.file(name).is_file()), None)
+
     def _converted_tokenizer(self) -> Path:
         """Older models have only a vocabulary, which is converted once and named by its hash."""
         key = _digest(self.identity.encode())

@@ -111,10 +111,11 @@ class Vllm:
 
 
 @contextlib.contextmanager
-def serve(model, folder, *flags):
+def serve(model, folder, *flags, engine=None):
     port = free_port()
     command = [BIN / "vllm", "serve", model, "--host", "127.0.0.1", "--port", port, *flags]
-    for key, value in ENGINE.items():
+    for key, value in (ENGINE | (engine or {})).items():
+        value = json.dumps(value) if isinstance(value, dict) else value
         command += [f"--{key.replace('_', '-')}", *[value] * (value is not True)]
     command += ["--middleware", "support.vllm_recorder.Unchanged"]
     variables = environment() | {"RECORD_TO": str(folder / "requests.jsonl")}

@@ -31,6 +31,7 @@ class StubServer:
         self.canvas_length = 64
         self.template = "<bos><|turn>user\n{}<turn|>\n<|turn>model\n"
         self.build = "vllm-stub-1"
+        self.favour = 8  # How much likelier the first label is than each other.
         self.key = None
         self.delay = 0
         self.fault = lambda text, reply, request: None
@@ -107,14 +108,17 @@ class StubServer:
         extra, labels = body.get("vllm_xargs") or {}, body.get("logprob_token_ids", [])
         count = extra.get("diffusion_canvas_length") if self.canvas_length else body["max_tokens"]
         weights = [
-            8 if self.tokenizer.decode([n]).strip() in {"yes", "A", "0"} else 1 for n in labels
+            self.favour if self.tokenizer.decode([n]).strip() in {"yes", "A", "0"} else 1
+            for n in labels
         ]
         row = {
             f"token_id:{n}": math.log(0.9 * weight / sum(weights))
             for n, weight in zip(labels, weights, strict=True)
         }
         rows = [dict(row) for _ in range(count)]
-        return {"system_fingerprint": self.build, "choices": [{"logprobs": {"top_logprobs": rows}}]}
+        tokens = [f"token_id:{n}" for n in extra.get("diffusion_seed_canvas", [])]
+        choice = {"logprobs": {"top_logprobs": rows, "tokens": tokens}}
+        return {"system_fingerprint": self.build, "choices": [choice]}
 
     def _chat(self):
         shares = {"Yes": 0.4, " yes": 0.2, "no": 0.2, "Well": 0.2}

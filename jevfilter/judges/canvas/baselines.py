@@ -36,7 +36,10 @@ class _BaselineSession(CanvasSession):
         tokens = await if_long(
             len(request.text), self._engine.served.tokenizer.encode, request.text
         )
-        job, title = Job(1, request.tenant, request.lane), request.context.strip()
+        job, title = (
+            Job(1, request.tenant, request.lane, has_template=False),
+            request.context.strip(),
+        )
         context = f"{title}\n\n" if title else ""
 
         async def ask(question: Question) -> Outcome:

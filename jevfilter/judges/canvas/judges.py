@@ -12,6 +12,7 @@ from pydantic import Field
 from jevfilter._util.model import Model
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.names import check_known, join_name, split_name, validated
+from jevfilter.judges.canvas import sight
 from jevfilter.judges.canvas.baselines import ClassifierSession, LikelihoodSession
 from jevfilter.judges.canvas.engine import Engine
 from jevfilter.judges.canvas.session import CanvasSession, Method, Way
@@ -134,7 +135,7 @@ class VllmJudge(StartingJudge):
             engine = await ServerEngine.connect(self._server, options.model, options.tokenizer)
         else:
             engine = ProcessEngine.shared(self._target, self._engine_args)
-        return _SESSIONS[self._method.read](engine, self._method, options.concurrency)
+        return await _session(engine, self._method, options.concurrency)
 
 
 class _TorchOptions(Model):
@@ -204,7 +205,14 @@ class TorchJudge(StartingJudge):
             options.canvas_length,
             options.context_length,
         )
-        return _SESSIONS[self._method.read](engine, self._method, concurrency=2)
+        return await _session(engine, self._method, concurrency=2)
+
+
+async def _session(engine: Engine, method: Method, concurrency: int) -> CanvasSession:
+    session = _SESSIONS[method.read](engine, method, concurrency)
+    if method.read == "canvas":
+        session.set_sight(await sight.check(engine))
+    return session
 
 
 def _changed(options: Model) -> dict[str, Any]:

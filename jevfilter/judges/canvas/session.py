@@ -11,20 +11,21 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from jevfilter._util.concurrency import in_order
-from jevfilter._util.cores import if_long
+from jevfilter._util.cores import LONG_CHARACTERS, if_long, offload
 from jevfilter._util.loops import PerLoop
 from jevfilter._util.model import Model, Probability
 from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome
 from jevfilter.core.errors import ConfigError, NotJudgedError
 from jevfilter.core.questions import Question, Request
-from jevfilter.judges import wording
+from jevfilter.judges import images, wording
+from jevfilter.judges.canvas import agreement, pictures, probe
 from jevfilter.judges.canvas.compiler import LAYOUT_VERSION, WIDTH_STEP, Compiler, Sheet
-from jevfilter.judges.canvas.engine import Engine, Job, Served
+from jevfilter.judges.canvas.engine import MIN_CONTEXT_LENGTH, Engine, Job, Served
 from jevfilter.judges.canvas.scoring import Draw, average, score
+from jevfilter.judges.canvas.sight import Sight
 from jevfilter.judges.startup import Session
 from jevfilter.text.windows import MIN_WINDOW_TOKENS, Window, combine, cut
 
-MIN_CONTEXT_LENGTH = 256
 READS_AT_ONCE = 8  # For one request, so that a long text takes turns with short ones.
 
 
@@ -77,6 +78,7 @@ class CanvasSession(Session):
     def __init__(self, engine: Engine, method: Method, concurrency: int) -> None:
         served = engine.served
         _check_fit(served, method)
+        self._sight: Sight | None = None
         self._engine = engine
         self._method = method
         self._semaphore = PerLoop(functools.partial(asyncio.Semaphore, concurrency))
@@ -89,18 +91,29 @@ class CanvasSession(Session):
         )
         # One token more than the canvas is asked for: see `vllm_protocol`.
         self._room = served.context_length - self.compiler.overhead - 1
+        fingerprint, roles = _fingerprints(served, method)
         self.info = JudgeInfo(
-            fingerprint=_fingerprint(served, method),
+            fingerprint=fingerprint,
             capacity=concurrency,
             max_labels=len(wording.LETTERS),
-            details=_details(served, method),
+            details=_details(served, method) | dict(served.notes),
+            roles=roles,
         )
+
+    def set_sight(self, sight: Sight | str) -> None:
+        """Offer to read images, or else say why not."""
+        roles = dict(self.info.roles)
+        if isinstance(sight, Sight):
+            self._sight, roles[images.ROLE] = sight, self.info.fingerprint
+        note = f"up to {sight.tokens} tokens each" if isinstance(sight, Sight) else f"no: {sight}"
+        details = {**self.info.details, "images": note}
+        self.info = self.info.model_copy(update={"roles": roles, "details": details})
 
     async def answer(self, request: Request) -> Mapping[str, Outcome]:
         size = len(request.text) + len(request.context)
         size += sum(len(question.text) for question in request.questions.values())
+        job = Job(self._method.steps, request.tenant, request.lane, await self._pictures(request))
         plan = await if_long(size, self._plan, request)
-        job = Job(self._method.steps, request.tenant, request.lane)
         # Window by window: reads that start alike then meet in the prefix cache.
         reads = [(n, part) for part in plan.parts for n in range(len(part.windows))]
         reads.sort(key=lambda read: read[0])
@@ -111,6 +124,14 @@ class CanvasSession(Session):
             for index, name in enumerate(part.sheet.names)
         }
 
+    async def _pictures(self, request: Request) -> tuple[pictures.Picture, ...]:
+        if not request.images:
+            return ()
+        if not self._sight:  # It could see before a restart.
+            raise NotJudgedError(images.BLIND)
+        decode = functools.partial(pictures.decode, tokens=self._sight.tokens)
+        return tuple([await offload(decode, i, characters=LONG_CHARACTERS) for i in request.images])
+
     def _plan(self, request: Request) -> _Plan:
         tokenizer, whole = self._engine.served.tokenizer, request.text
         indent = len(whole) - len(whole.lstrip())
@@ -120,6 +141,9 @@ class CanvasSession(Session):
         )
         context = tokenizer.ids(f"{title}\n\n") if (title := request.context.strip()) else ()
         room = self._room - len(context)
+        if self._sight:
+            context = (self._sight.placeholder,) * len(request.images) + context
+            room -= self._sight.tokens * len(request.images)
         windows_of = functools.cache(functools.partial(cut, whole, offsets))
 
         by_window: dict[int, dict[str, Question]] = {}
@@ -133,13 +157,14 @@ class CanvasSession(Session):
                 if left >= min(size, MIN_WINDOW_TOKENS):
                     parts.append(_Part(sheet, windows_of(min(size, left))))
                 else:
-                    parts.append(_Part(sheet, [], self._no_room(left)))
+                    parts.append(_Part(sheet, [], self._no_room(left, bool(request.images))))
         return _Plan(context, tokens.ids, parts)
 
-    def _no_room(self, left: int) -> NotJudged:
+    def _no_room(self, left: int, has_images: bool = False) -> NotJudged:
         length = self._engine.served.context_length
+        parts = "query, labels, context and images" if has_images else "query, labels and context"
         message = (
-            f"the question, with its query, labels and context, takes {length - left:,} of the "
+            f"the question, with its {parts}, takes {length - left:,} of the "
             f"model's {length:,} tokens and leaves too few for the text. Raise --max-model-len"
         )
         return NotJudged(cause="too_long", message=message)
@@ -193,10 +218,23 @@ def _check_fit(served: Served, method: Method) -> None:
         )
 
 
-def _fingerprint(served: Served, method: Method) -> str:
+def _fingerprints(served: Served, method: Method) -> tuple[str, dict[str, str]]:
+    """The judge's fingerprint, and the roles by which stored ones are matched to it."""
+    usual = _fingerprint(served, method, served.runtime)
+    if not served.probe:
+        return usual, {}
+    roles = {
+        agreement.PROBED: f"{usual}~{served.probe}",
+        agreement.FORMER: _fingerprint(served, method, served.build),
+    }
+    variant = probe.variant(_fingerprint(served, Method(), served.runtime), served.probe)
+    return _fingerprint(served, method, served.runtime + variant), roles
+
+
+def _fingerprint(served: Served, method: Method, runtime: str) -> str:
     how = method.model_dump(exclude=None if method.read == "classifier" else {"levels"})
     origin = [
-        *(served.identity, served.runtime, served.context_length, served.canvas_length),
+        *(served.identity, runtime, served.context_length, served.canvas_length),
         *(served.frame.before, served.frame.after, how, LAYOUT_VERSION),
     ]
     return f"{method.read}-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]}"

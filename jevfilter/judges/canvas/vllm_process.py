@@ -13,9 +13,18 @@ from typing import Any, Self
 
 from jevfilter._util.sync import BackgroundLoop, on_fork
 from jevfilter.core.errors import ConfigError, not_judged
-from jevfilter.judges.canvas import vllm_protocol
+from jevfilter.judges.canvas import cuts, probe, vllm_protocol
 from jevfilter.judges.canvas.compiler import Read
-from jevfilter.judges.canvas.engine import Engine, Job, Rows, Served, frame_of, tokenizer_of
+from jevfilter.judges.canvas.engine import (
+    BlindError,
+    Engine,
+    Job,
+    Rows,
+    Served,
+    frame_of,
+    tokenizer_of,
+    without_odd_thought,
+)
 from jevfilter.judges.checkpoint import Checkpoint
 from jevfilter.judges.http import PRIORITY
 from jevfilter.judges.startup import StaleError
@@ -40,15 +49,19 @@ class ProcessEngine(Engine):
         tokenizer = llm.get_tokenizer()
         if not tokenizer.chat_template:
             raise ConfigError(vllm_protocol.NO_CHAT_TEMPLATE.format(model=checkpoint.name))
+        build = get_system_fingerprint(llm.vllm_config) or "vllm"
+        plain, frame = tokenizer_of(checkpoint), frame_of(tokenizer)
+        self._guard = cuts.CutGuard()
         self.served = Served(
             model=checkpoint.name,
-            runtime=get_system_fingerprint(llm.vllm_config),
+            runtime=_runtime(llm.vllm_config, build),
             identity=checkpoint.identity,
-            tokenizer=tokenizer_of(checkpoint),
-            frame=frame_of(tokenizer),
+            tokenizer=plain,
+            frame=without_odd_thought(frame, plain) if diffusion else frame,
             context_length=config.max_model_len,
             canvas_length=diffusion.canvas_length if diffusion else None,
             vocabulary_size=config.get_vocab_size(),
+            build=build,
         )
 
     @classmethod
@@ -76,6 +89,7 @@ class ProcessEngine(Engine):
             raise ConfigError(f"vLLM could not start {checkpoint.name}: {error}") from error
         try:
             engine = cls(llm, checkpoint)
+            await engine._probe()
         except BaseException:
             llm.shutdown()
             raise
@@ -83,32 +97,81 @@ class ProcessEngine(Engine):
         return engine
 
     async def run(self, read: Read, job: Job) -> Rows:
-        rows = await asyncio.wrap_future(_home.submit(self._generate(read, job)))
-        return vllm_protocol.checked(read, rows)
+        async def send() -> cuts.Output:
+            return (await asyncio.wrap_future(_home.submit(self._generate(read, job))))[0]
 
-    async def _generate(self, read: Read, job: Job) -> Rows:
+        return await self._guard.run(read, send, job.has_template)
+
+    async def look(self, read: Read, job: Job) -> tuple[Rows, int]:
+        media = self._llm.vllm_config.model_config.multimodal_config
+        if media is None or not media.get_limit_per_prompt("image"):
+            raise BlindError("add engine.language_model_only=false to the judge")
+        try:
+            output, length = await asyncio.wrap_future(_home.submit(self._generate(read, job)))
+        except StaleError as error:
+            if self._llm.errored:
+                raise
+            raise error.failure from None
+        return output.rows, length
+
+    async def _probe(self) -> None:
+        if vllm_protocol.can_probe(self.served):
+            found = await probe.take(self.served, lambda read: self.run(read, Job()))
+            self.served = vllm_protocol.probed(self.served, found, self._guard)
+
+    async def _generate(self, read: Read, job: Job) -> tuple[cuts.Output, int]:
+        """Also give the prompt's length, with its images' tokens."""
         from vllm import SamplingParams
         from vllm.exceptions import GracefulHTTPError, VLLMError
-        from vllm.inputs import tokens_input
 
         parameters, extra = vllm_protocol.sampling(read, job)
-        salt = job.tenant.encode(errors="backslashreplace").hex() or None
-        rows: list[dict[int, Any]] = []
         try:
-            async for result in self._llm.generate(
-                tokens_input(list(read.prompt), cache_salt=salt),
+            results = self._llm.generate(
+                await self._prompt(read, job),
                 SamplingParams(**parameters, extra_args=extra or None, detokenize=False),
                 uuid.uuid4().hex,
                 priority=PRIORITY[job.lane],
-            ):
-                rows = result.outputs[0].logprobs or []
+            )
+            *_, result = [result async for result in results]
         except GracefulHTTPError:
             raise not_judged("overloaded", "vLLM's queue is full") from None
         except VLLMError as error:
             if self._llm.errored:
                 raise StaleError(not_judged("unavailable", "vLLM's engine died")) from None
             raise not_judged("error", f"vLLM raised {type(error).__name__}") from None
-        return [{token: entry.logprob for token, entry in row.items()} for row in rows]
+        own, times = result.outputs[0], result.metrics
+        rows = [{token: e.logprob for token, e in row.items()} for row in own.logprobs or []]
+        vllm_protocol.checked(read, rows)
+        is_whole = times.first_token_ts == times.last_token_ts if times else None
+        return cuts.Output(rows, own.token_ids, is_whole), len(result.prompt_token_ids)
+
+    async def _prompt(self, read: Read, job: Job) -> Any:
+        from vllm.inputs import tokens_input
+
+        salt = job.tenant.encode(errors="backslashreplace").hex() or None
+        if not job.pictures:
+            return tokens_input(list(read.prompt), cache_salt=salt)
+        media = {"image": await asyncio.to_thread(lambda: [p.pixels for p in job.pictures])}
+        prompt = {"prompt_token_ids": list(read.prompt), "multi_modal_data": media}
+        try:
+            rendering = self._llm.renderer.render_cmpl_async([prompt | {"cache_salt": salt}])
+            return (await rendering)[0]
+        except ValueError:
+            raise not_judged("error", "vLLM refused the images") from None
+
+
+def _runtime(config: Any, build: str) -> str:
+    """The version, and the settings that move the numbers on any card."""
+    model = config.model_config
+    settings = {
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "quantisation": model.quantization,
+        "cache": config.cache_config.cache_dtype,
+        "revision": model.revision,
+        "overrides": model.hf_overrides if isinstance(model.hf_overrides, dict) else "a function",
+    }
+    named = (f"{name} {value}" for name, value in settings.items() if value)
+    return ", ".join([vllm_protocol.runtime_of(build), *named])
 
 
 def _defaults(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -121,7 +184,7 @@ def _defaults(checkpoint: Checkpoint) -> dict[str, Any]:
         "max_num_seqs": 32,
         "scheduling_policy": "priority",
         "language_model_only": True,
-        "disable_log_stats": True,
+        "disable_log_stats": not checkpoint.is_diffusion,  # Its timings show a cut canvas.
     }
     if checkpoint.is_diffusion:
         defaults["diffusion_config"] = {"canvas_length": 64}
