@@ -109,7 +109,7 @@ def build_parser() -> argparse.ArgumentParser:
     workers.add_inference(bare("worker", "serve a judge to every client of a Redis", epilog))
     summary = "give every item on the moderation queue a verdict"
     workers.add_moderation(bare("moderation-worker", summary, epilog))
-    serve.add_flags(bare("serve", "serve the HTTP APIs and the review page", epilog))
+    serve.add_flags(bare("serve", "serve the HTTP APIs and the console", epilog))
 
     epilog = "Exit status: 0 when every model has a ready worker, 1 when not, 2 for bad usage."
     sub = bare("status", "show the workers and queues on a Redis", epilog)
@@ -122,7 +122,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("audit", "export, sum up or erase the moderation records", admin_flags.add_audit),
         ("replay", "show which past verdicts a policy would change", admin_flags.add_replay),
         ("dead-letters", "list, replay or drop refused items", admin_flags.add_dead_letters),
-        ("reviewers", "manage logins to the review page", admin_flags.add_reviewers),
+        ("reviewers", "manage logins to the console", admin_flags.add_reviewers),
         ("keys", "manage the server's API keys", admin_flags.add_keys),
     ):
         add_flags(bare(name, summary, "Exit status: 0, 2 for bad usage, 3 when it is incomplete."))
