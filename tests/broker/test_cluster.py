@@ -82,10 +82,10 @@ def frozen(node):
         os.kill(node.process.pid, signal.SIGCONT)
 
 
-@pytest.mark.parametrize("kind", ["redis-7.0", "valkey"])
-def test_every_call_gets_one_outcome_through_a_resharding_and_a_failover(kind, tmp_path):
-    sizes = {"tenants": 2, "callers": 2, "workers": 1, "rounds": 1, "posts_between": 10}
-    tally = cluster_load.run(tmp_path, kind, **sizes)
+@pytest.mark.parametrize(("kind", "whose"), [("redis-7.0", "model"), ("valkey", "tenants")])
+def test_every_call_gets_one_outcome_through_a_resharding_and_a_failover(kind, whose, tmp_path):
+    sizes = {"tenants": 2, "callers": 2, "workers": 1, "posts_between": 10}
+    tally = cluster_load.run(tmp_path, kind, [(whose, "ahead")], **sizes)
     assert tally.questions.outcomes == {"right": tally.questions.made}
     assert tally.posts.outcomes.total() == tally.posts.made
     assert set(tally.posts.outcomes) <= {"right", "unavailable", "timeout"}

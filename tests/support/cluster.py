@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import signal
+import time
 
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -98,7 +99,8 @@ class Cluster(contextlib.ExitStack):
     def moving(self, tag, target=None):
         """Move a slot as redis-cli does. The block runs when about half of its keys have gone."""
         slot, source = slot_of(tag), self.owner(tag)
-        target = target or next(node for node in self.masters if node is not source)
+        masters = self.masters
+        target = target or masters[masters.index(source) - 1]
 
         def move(count):
             if keys := ask(source, "GETKEYSINSLOT", slot, count):
@@ -111,19 +113,27 @@ class Cluster(contextlib.ExitStack):
         yield source, target
         while move(1):
             pass
-        for node in dict.fromkeys([target, source, *self.masters]):
+        for node in dict.fromkeys([target, source, *masters]):
             ask(node, "SETSLOT", slot, "NODE", target.id)
         wait_for(lambda: self.owner(tag) is target, what="the slot's new owner")
 
-    def kill_master(self, tag, *, silently=False):
+    def kill_master(self, tag, how):
         """Wait for its replica to take over, and give the dead one.
 
-        A silent one keeps its connections open until then, as when a machine is cut off.
+        A `silent` one keeps its connections open until then, as when a machine is cut off. One
+        that is `ahead` of its replica takes its last half second of writes with it.
         """
         dead = self.owner(tag)
-        witness = next(node for node in self.alive if node is not dead)
-        dead.process.send_signal(signal.SIGSTOP if silently else signal.SIGKILL)
-        wait_for(lambda: self.owner(tag, witness) is not dead, 60, "a failover")
+        others = [node for node in self.alive if node is not dead]
+        if how == "ahead":
+            (replica,) = [node for node in others if node.client.role()[2] == dead.port]
+            replica.client.config_set("masterauth", "so that it cannot reconnect")
+            dead.client.client_kill_filter(_type="replica")
+            time.sleep(0.5)
+        dead.process.send_signal(signal.SIGSTOP if how == "silent" else signal.SIGKILL)
+        wait_for(lambda: self.owner(tag, others[0]) is not dead, 60, "a failover")
         dead.kill()
+        for node in others:
+            node.client.config_set("masterauth", "")
         self.settle()
         return dead

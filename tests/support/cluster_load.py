@@ -95,10 +95,10 @@ class Callers:
             tally.by_tenant[tenant] += 1
 
 
-def run(folder, kind, *, tenants, callers, workers, rounds, posts_between):
-    """Each round moves the model's slot and a tenant's from each shard, and kills a master.
+def run(folder, kind, failovers, *, tenants, callers, workers, posts_between):
+    """Before each failover, move the model's slot and a tenant's from each shard.
 
-    Every second one falls silent first.
+    A failover says whose master dies, the `model`'s or other `tenants`', and how.
     `tenants` is for each shard, `callers` for each tenant, and `workers` for each queue. Every
     tenant must get `posts_between` more verdicts before each fault and after the last.
     """
@@ -128,7 +128,7 @@ def run(folder, kind, *, tenants, callers, workers, rounds, posts_between):
             )
 
         dead = None
-        for number in range(rounds):
+        for number, (whose, how) in enumerate(failovers):
             go_on()
             if dead:
                 dead.start()
@@ -139,7 +139,8 @@ def run(folder, kind, *, tenants, callers, workers, rounds, posts_between):
                     time.sleep(0.1)
                 tally.moved += 1
             go_on()
-            dead = cluster.kill_master(MODEL, silently=number % 2 == 1)
+            apart = (name for name in names if cluster.owner(name) is not cluster.owner(MODEL))
+            dead = cluster.kill_master(MODEL if whose == "model" else next(apart), how)
             tally.failovers += 1
         go_on()
         load.is_over = True
