@@ -38,7 +38,7 @@ local function first_of(command, stream, from, to)
 end
 
 local function offset_of(entry)
-  return entry and tonumber(field(entry[2], 'offset')) or 0
+  return tonumber(entry and field(entry[2], 'offset') or 0) or 0 -- An earlier release wrote none.
 end
 
 -- Each entry says how many bytes its stream has had, so two entries give the stream's size.
