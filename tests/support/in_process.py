@@ -25,6 +25,7 @@ def ask_all(name, folder):
     responses.append(asyncio.run(after_a_cancellation(judge, requests[0])))
     responses.append(resolve_judge(f"{name}&steps=2").ask(requests[0]))
     (folder / "answered.json").write_text(json.dumps([r.model_dump() for r in responses]))
+    (folder / "images").write_text(judge.describe().details["images"])
     (folder / "rows.csv").write_text("text\nThe parcel is damaged.\nThe parcel is intact.\n")
     question = ["--yes-no", "Is the parcel damaged?"]
     return main(["ask", str(folder / "rows.csv"), "--judge", name, *question])

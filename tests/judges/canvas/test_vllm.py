@@ -30,14 +30,17 @@ from jevfilter import (
 )
 from jevfilter._util import sync
 from jevfilter.cli.main import main
+from jevfilter.core.image import Image
 from jevfilter.judges.canvas import session as session_module
 from jevfilter.judges.canvas.compiler import Read
 from jevfilter.judges.canvas.engine import Job
 from jevfilter.judges.canvas.session import CanvasSession, Method
 from jevfilter.judges.canvas.vllm_server import ServerEngine
 from jevfilter.judges.http import Server
+from jevfilter.judges.images import BLIND
 from jevfilter.judges.startup import StaleError
 from support import real_vllm
+from support.pictures import blotches
 from support.processes import ROOT
 from support.real_vllm import CONTEXT_LENGTH, chat_folder
 from tiny_checkpoint import SLIDING_WINDOW
@@ -197,7 +200,8 @@ def reads_by(vllm, judge, request):
     judge.describe()
     with vllm.recording() as reads:
         response = judge.ask(request)
-    return sorted(reads, key=lambda read: read["prompt"]), response
+    distinct = {json.dumps(read): read for read in reads}  # One that looks cut is sent again.
+    return sorted(distinct.values(), key=lambda read: read["prompt"]), response
 
 
 MANY = {
@@ -326,6 +330,12 @@ def test_reads_of_one_text_share_the_prefix_cache_within_a_tenant_only(vllm):
 
     judge = VllmJudge(vllm.url)
     assert [hits("a", "colour"), hits("a", "weight"), hits("b", "weight")] == [0, 256, 0]
+
+
+def test_a_server_without_the_flags_for_images_says_not_judged(vllm):
+    judge, image = VllmJudge(vllm.url), Image(data=blotches(1))
+    assert judge.ask(Request(text=NOTE, questions=THREE, images=[image])).answers["colour"] == BLIND
+    assert "--language-model-only" in judge.describe().details["images"]
 
 
 def test_bulk_work_gives_way(vllm):
@@ -514,5 +524,6 @@ def test_in_process_it_answers_unseen_cases_and_matches_the_reference(background
     check(responses, reference)
     assert gap([after_cancelling], reference[:1]) < 0.001
     assert all(answer.judged for answer in in_two_steps.answers.values())
+    assert "language_model_only=false" in (folder / "images").read_text()
     rows = map(json.loads, (folder / "out").read_text().splitlines())  # and none of vLLM's log
     assert [row["jevfilter"]["answer"] for row in rows] == ["yes", "no"]

@@ -11,10 +11,13 @@ import transformers
 from PIL import Image as Pillow
 
 import parcels
+import tiny_checkpoint
 from jevfilter import Request, Response, TorchJudge, VllmJudge
+from jevfilter._util import sync
 from jevfilter.core.image import Image
 from jevfilter.judges import images
-from jevfilter.judges.canvas import agreement, pictures, torch_engine, vllm_server
+from jevfilter.judges.canvas import agreement, pictures, probe, torch_engine, vllm_server
+from jevfilter.judges.canvas.engine import Job
 from support import real_vllm, seeing_checkpoint
 from support.pictures import blotches, saved
 from support.real_vllm import CONTEXT_LENGTH
@@ -129,20 +132,6 @@ def test_more_images_than_the_server_takes_fail_alone(judge):
 
 
 @pytest.mark.vllm
-def test_the_probe_agrees_between_servers_with_other_flags(judge, vllm):
-    one, other = judge.describe().details, VllmJudge(vllm.url).describe().details
-    assert (one["build"] != other["build"], one["runtime"]) == (True, other["runtime"])
-    assert agreement.distance(one["probe"], other["probe"]) < 0.05
-
-
-@pytest.mark.vllm
-def test_a_server_without_the_flags_for_images_says_not_judged(vllm):
-    blind = VllmJudge(vllm.url)
-    assert blind.ask(SHOWN[1]).answers["city"] == images.BLIND
-    assert "--language-model-only" in blind.describe().details["images"]
-
-
-@pytest.mark.vllm
 @pytest.mark.parametrize("is_timed", [True, False])
 def test_a_canvas_cut_by_the_budget_gets_a_200_and_is_read_again(
     judge, reference, monkeypatch, is_timed
@@ -162,7 +151,7 @@ def test_a_canvas_cut_by_the_budget_gets_a_200_and_is_read_again(
 
 
 @pytest.mark.vllm
-def test_in_process_both_agree_with_transformers(engines, reference):
+def test_in_process_both_agree_with_transformers(engines, judge, reference):
     _, process, folder = engines
     assert process.wait(900) == 0, (folder / "log").read_text()[-4000:]
     details, batches = json.loads((folder / "answered.json").read_text())
@@ -171,17 +160,18 @@ def test_in_process_both_agree_with_transformers(engines, reference):
     assert gap(crowd, reference.ask_many(CROWD)) < 0.001
     assert details["cuts"] == "detected by vLLM's timings"
     assert details["runtime"] == "vllm-0.35.0, dtype float32, cache auto"
+    assert agreement.distance(details["probe"], judge.describe().details["probe"]) < 0.05
 
 
-def test_the_torch_judge_shows_an_image_as_transformers_own_forward_does(seeing, tiny):
+def test_the_torch_judge_shows_an_image_as_transformers_own_forward_does(seeing):
     """With no sliding window in the way, which is the one difference that is meant."""
     engine = torch_engine.TorchEngine(str(seeing), "cpu", None, 64, CONTEXT_LENGTH)
     config = transformers.DiffusionGemmaConfig.from_pretrained(seeing)
     config.text_config.sliding_window = 1024
     model = transformers.DiffusionGemmaForBlockDiffusion.from_pretrained(seeing, config=config)
     engine._model, picture = model, pictures.decode(Image(data=blotches(1)), 70)
-    read = vllm_server.probe.reads(engine.served, [PLACEHOLDER])[0]
-    rows, _ = engine._forward(read, torch_engine.Job(pictures=(picture,)))
+    read = probe.reads(engine.served, [PLACEHOLDER])[0]
+    rows, _ = engine._forward(read, Job(pictures=(picture,)))
     found = transformers.Gemma4ImageProcessorPil(max_soft_tokens=70)(
         picture.pixels, return_tensors="pt"
     )
@@ -205,6 +195,22 @@ def test_a_request_without_images_gets_the_numbers_of_a_blind_judge(reference, t
 def test_a_model_that_takes_images_and_ignores_them_is_blind(tiny, tmp_path):
     info = TorchJudge(seeing_checkpoint.build(tiny, tmp_path, strength=0)).describe()
     assert (info.roles, info.details["images"]) == ({}, "no: the model ignores them")
+
+
+def test_the_probe_passes_another_precision_and_fails_other_weights(seeing):
+    def taken(engine):
+        return sync.run(probe.take(engine.served, lambda read: engine.run(read, Job())))
+
+    exact, rounded = (
+        torch_engine.TorchEngine(str(seeing), "cpu", dtype, 64, CONTEXT_LENGTH)
+        for dtype in ("float32", "bfloat16")
+    )
+    first = taken(exact)
+    torch.manual_seed(0)
+    exact._model = tiny_checkpoint.build_model().eval()
+    gaps = [agreement.distance(first, taken(engine)) for engine in (rounded, exact)]
+    print(gaps)
+    assert gaps[0] < agreement.TOLERANCE < gaps[1]
 
 
 def test_an_image_needs_no_text(reference):
