@@ -16,6 +16,8 @@ services:
       '--diffusion-config={"canvas_length":64}'
       --max-model-len=8192
       --max-num-seqs=32
+      --max-num-batched-tokens=8192
+      --enable-per-request-metrics
       --scheduling-policy=priority
       --language-model-only
     environment:

@@ -96,6 +96,8 @@ vllm:
     - --diffusion-config={"canvas_length":64}
     - --max-model-len=8192
     - --max-num-seqs=32
+    - --max-num-batched-tokens=8192
+    - --enable-per-request-metrics
     - --scheduling-policy=priority
     - --language-model-only
   env: []

@@ -57,7 +57,7 @@ class Steps:
 
     def __init__(self, rule: FilterRule | ModerationRule, bound_to: str | None) -> None:
         bound_to = None if bound_to == HEADS else bound_to
-        self.rule, self._bound_to = rule, bound_to or ""
+        self.rule, self.bound_to = rule, bound_to or ""
         names = ["context"]
         if isinstance(rule, ModerationRule):
             names.append("claims" if rule.about == "sources" else "disguises")
@@ -65,12 +65,12 @@ class Steps:
                 names.append("plain")
         elif rule.search:
             names.append("search")
-        self.is_multilingual = is_multilingual(self._bound_to)
+        self.is_multilingual = is_multilingual(self.bound_to)
         """It was calibrated on other languages than English, so that model reads all its texts."""
         self.sample = rule.to_question("example")
         if is_negated_topic(self.sample):
             names.append("negation")
-        stored, self.versions = dict(re.findall(r";(\w+)=(\d+)", self._bound_to)), {}
+        stored, self.versions = dict(re.findall(r";(\w+)=(\d+)", self.bound_to)), {}
         for name in names:
             old = int(stored.get(name, 1))
             self.versions[name] = old if bound_to and old in VERSIONS[name] else VERSIONS[name][-1]
@@ -81,12 +81,12 @@ class Steps:
 
     def question(self, value: str = "") -> Question:
         question = self.rule.to_question(value)
-        if self.versions.get("negation") == 1 and self._bound_to.startswith("local-"):
+        if self.versions.get("negation") == 1 and self.bound_to.startswith("local-"):
             return question.model_copy(update={"text": "Topic?"})  # The topic model answered then.
         return question
 
     def uses_head(self, roles: Container[str]) -> bool:
-        is_free = not self._bound_to or HEADS in self._bound_to
+        is_free = not self.bound_to or HEADS in self.bound_to
         return bool(self.rule.head) and "heads" in roles and is_free
 
     def questions(

@@ -13,6 +13,7 @@ from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outc
 from jevfilter.core.questions import Lane, Question, Request, YesNo
 from jevfilter.judges import images
 from jevfilter.judges.base import Judge
+from jevfilter.judges.canvas.agreement import as_stored
 from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.roles import fingerprint_for
 from jevfilter.pipeline import detection, grounding, prepare
@@ -77,6 +78,7 @@ class _Group:
             own = fingerprint_for(asking.questions.get(name, steps.sample), origin, info)
             if origin in self.bound_to and own.startswith("local-"):
                 own = origin
+            own = as_stored(own, info, steps.bound_to)
             version = 2 if name in self.second_looks else 1
             head = f"{HEADS}{version}" if steps.uses_head(info.roles) else ""
             found[name] = own if own == UNKNOWN else own + head + steps.suffix

@@ -14,6 +14,7 @@ from jevfilter.core.answers import JudgeInfo, NotJudged, Outcome, Response
 from jevfilter.core.errors import ConfigError, require_extra
 from jevfilter.core.questions import Request
 from jevfilter.judges.base import Judge
+from jevfilter.judges.canvas.agreement import as_stored
 from jevfilter.judges.fitted import manifests
 from jevfilter.judges.local.graphs import GRAPH_VERSION
 from jevfilter.judges.local.judge import EXTRA
@@ -165,7 +166,7 @@ class CascadeJudge(_Around["OpenedHead[manifests.Student]"], _HeadJudge[manifest
         manifest = (await self._file()).manifest
         info, wanted = await self._inner.adescribe(), manifest.teacher_fingerprint
         used = {fingerprint_for(q, fingerprint, info) for q in manifest.questions.values()}
-        if fingerprint != wanted and used != {wanted}:
+        if wanted not in {fingerprint, as_stored(fingerprint, info, wanted)} and used != {wanted}:
             raise ConfigError(
                 f"{self._path} was trained on {manifest.teacher} ({wanted}), and "
                 f"this teacher is {self._inner.name} ({fingerprint}). Name that one with "

@@ -10,6 +10,7 @@ from jevfilter.broker.address import Address
 from jevfilter.broker.messages import WorkerInfo, pool_key
 from jevfilter.core.answers import JudgeInfo, NotJudged
 from jevfilter.core.errors import JevFilterError, NotJudgedError, not_judged
+from jevfilter.judges.canvas import agreement
 
 _MIN_CAPACITY = 32  # A query's passages then go in one call, however small the workers.
 _MAX_CAPACITY = 4096
@@ -45,7 +46,8 @@ class Discovery:
         """Choose the pool with the most capacity, so that all clients move together."""
         pools: dict[str, list[WorkerInfo]] = defaultdict(list)
         for worker in sorted(workers, key=lambda worker: worker.started):
-            if worker.state == "ready" and self._pin in {None, worker.info.fingerprint}:
+            names = {None, worker.info.fingerprint, worker.roles.get(agreement.FORMER)}
+            if worker.state == "ready" and self._pin in names:
                 pools[pool_key(self.address.key, worker.info.fingerprint)].append(worker)
         if not pools:
             self.fail(not_judged("unavailable", self._why_none(workers, models)))
@@ -53,6 +55,10 @@ class Discovery:
         capacities = {key: sum(c.info.capacity for c in pool) for key, pool in pools.items()}
         chosen = max(pools, key=lambda key: (capacities[key], pools[key][-1].started))
         newest = pools[chosen][-1]
+        if (probed := agreement.pooled([worker.roles for worker in pools[chosen]])) is None:
+            message = "the workers' models give different numbers. Check vLLM's revision and flags"
+            self.fail(not_judged("unavailable", message))
+            return
         info = newest.info.model_copy(
             update={
                 "capacity": min(max(2 * capacities[chosen], _MIN_CAPACITY), _MAX_CAPACITY),
@@ -61,7 +67,8 @@ class Discovery:
                     r: f
                     for r, f in newest.roles.items()
                     if all(r in w.roles for w in pools[chosen])
-                },
+                }
+                | probed,
                 "details": {"serves": newest.judge, "workers": str(len(pools[chosen]))}
                 | dict(newest.info.details),
             }

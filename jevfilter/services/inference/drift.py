@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from jevfilter.core.answers import Answer, JudgeInfo, Response
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Question, Request
+from jevfilter.judges.canvas.agreement import as_stored
 from jevfilter.judges.roles import fingerprint_for
 from jevfilter.policy import Policy
 from jevfilter.policy.rules import Rule
@@ -58,6 +59,7 @@ class Watch:
         self.has_other_judge = self._fingerprint.partition(";")[0] not in {
             response.fingerprint,
             narrow,
+            as_stored(narrow, info, self._fingerprint),
         }
         self._recent.append(bisect.bisect_left(self._marks, answer.probability(*self._rule.when)))
         self._count += 1

@@ -7,10 +7,12 @@ import math
 
 import pytest
 
-from jevfilter import Request, VllmJudge, YesNo
+from jevfilter import ConfigError, Moderator, Request, VllmJudge, YesNo
 from jevfilter.judges import wording
 from jevfilter.judges.canvas import agreement
-from support.stub_server import rows_of
+from support import labelled
+from support.processes import wait_for
+from support.stub_server import StubServer, rows_of
 
 A100, H100 = "vllm-0.35.0-0123abcd", "vllm-0.35.0-tp2-ep-4567cdef"
 REQUEST = Request(text="fine", questions={"q": YesNo(text="So?")})
@@ -164,3 +166,39 @@ def test_a_pool_has_one_probe_and_every_former_fingerprint_unless_its_workers_di
     assert roles["probed"] == old["probed"]
     assert set(roles["former"].split()) == {old["former"], new["former"]}
     assert agreement.pooled([old, odd]) is None
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_a_stored_guarantee_holds_where_it_should(stub, command, tmp_path, is_released):
+    info, path = described(stub, A100), tmp_path / "policy.toml"
+    stored = info.roles["former" if is_released else "probed"]
+    flags = ["--policy", "spam", "--recall", 0.8, "--output", path]
+    judge = labelled.StatedJudge(stored)
+    assert command("calibrate", labelled.texts(), *flags, judge=judge).status == 0
+
+    def verdict(build, favour):
+        stub.build, stub.favour = build, favour
+        return Moderator(judge=VllmJudge(stub.url), policy=path).moderate("fine")
+
+    assert verdict(A100 if is_released else H100, 8.5).fingerprint.startswith(stored)
+    with pytest.raises(ConfigError, match="guarantee is for the judge"):
+        verdict(H100, 1)
+
+
+def test_workers_on_two_kinds_of_card_are_one_pool_until_one_disagrees(
+    stub, tiny_tokenizer, queue, tmp_path, monkeypatch
+):
+    stub.build = A100
+    queue.worker(VllmJudge(stub.url))
+    for favour in (8.5, 1):
+        monkeypatch.setenv("JEVFILTER_CACHE", str(tmp_path / str(favour)))
+        other = StubServer(tiny_tokenizer).start()
+        other.build, other.favour = H100, favour
+        queue.worker(VllmJudge(other.url))
+        if favour == 1:
+            assert (
+                "different numbers" in wait_for(lambda: queue.client().describe().problem).message
+            )
+        else:
+            assert queue.client().describe().details["workers"] == "2"
+        other.stop()
