@@ -99,7 +99,8 @@ def test_over_http(service):
 
 def test_through_both_queues_to_the_record_and_out_again(service, any_database):
     model = Worker(Seeing(), service.url)
-    threading.Thread(target=model.run).start()
+    (thread := threading.Thread(target=model.run)).start()
+    service.callback(thread.join)
     service.callback(model.stop)
     service.worker(RedisJudge(service.url))
     client, large = service.client(), BLUE + bytes(3_900_000)

@@ -42,6 +42,8 @@ class LoggingJudge(ScriptedJudge):
 
 
 if __name__ == "__main__":
+    # A shell's background job inherits an ignored SIGINT, where a terminal's command does not.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with Path(sys.argv[1]).open("a") as log:
         judge = LoggingJudge(log, int(sys.argv[2]))
         LocalJudge._from_name = lambda name: judge

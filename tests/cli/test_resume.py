@@ -284,6 +284,7 @@ def test_ctrl_c_ends_quietly_and_can_be_resumed(child, resume, unbroken, out):
         first.stdin.flush()
         wait_for(lambda: out.exists() and out.stat().st_size, 120)
         first.send_signal(signal.SIGINT)
+        first.wait(60)
         (message,) = first.stderr.read().splitlines()
     assert (first.returncode, message.startswith(b"Interrupted after")) == (130, True)
     assert (resume(rows).status, out.read_bytes()) == (0, unbroken(rows, *ASK))

@@ -105,6 +105,7 @@ def test_metrics_and_status_agree_with_what_happened(queue, capsys):
     }
     assert {key: found[key] for key in expected} == expected
     guide = (ROOT / "docs" / "operations.md").read_text().partition("| Metric,")[2]
+    guide = guide.partition("\n\n")[0]
     rows = "".join(line.split("|")[1] for line in guide.splitlines() if line.startswith("| `"))
     for name in re.findall(r"`(\w+)`", rows):
         assert f"# TYPE jevfilter_{name} " in get(port, "/metrics")[1], name

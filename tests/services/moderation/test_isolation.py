@@ -33,7 +33,8 @@ def test_short_posts_overtake_long_ones(service, is_shared):
         service.add(id=number, text=f"{LONG}{number}")
     if is_shared:
         model = Worker(judge, service.url, drain=0)
-        threading.Thread(target=model.run).start()
+        (thread := threading.Thread(target=model.run)).start()
+        service.callback(thread.join)
         service.callback(model.stop)
     service.worker(RedisJudge(service.url) if is_shared else judge, drain=0, concurrency=4)
     wait_for(lambda: len(judge.requests) >= 2)
