@@ -128,3 +128,8 @@ def _encoding(name: str) -> str:
     except LookupError:
         raise argparse.ArgumentTypeError(f"unknown encoding {name!r}") from None
     return name
+
+
+def add_metric_bound(add: Callable[..., object], flag: str, meaning: str) -> None:
+    """Add a repeatable flag such as `--min recall=0.8`."""
+    add(flag, type=named_number, action="append", default=[], metavar="METRIC=N", help=meaning)

@@ -50,14 +50,7 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     add("--price", type=flags.amount, action="append", help="of an hour, once for each judge")
     for flag, side in (("--min", "below"), ("--max", "above")):
         meaning = f"exit with 1 {side} this"
-        add(
-            flag,
-            type=flags.named_number,
-            action="append",
-            default=[],
-            metavar="METRIC=N",
-            help=meaning,
-        )
+        flags.add_metric_bound(add, flag, meaning)
     add("--format", choices=["text", "json"], help="default: text, or json when piped")
     add("--output", type=Path, metavar="FILE", help="also write the JSON here")
     add("--report", type=Path, metavar="FILE", help="write an HTML report here")

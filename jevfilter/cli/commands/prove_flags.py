@@ -42,14 +42,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         ("--min", "below", "throughput=0.9 or spam.recall=0.8"),
         ("--max", "above", "false_positive_rate=0.05, for every policy"),
     ):
-        add(
-            flag,
-            type=flags.named_number,
-            action="append",
-            default=[],
-            metavar="METRIC=N",
-            help=f"fail {side} this, as in {example}",
-        )
+        flags.add_metric_bound(add, flag, f"fail {side} this, as in {example}")
 
     add = parser.add_argument_group(
         "labelled rows; each flag is about the file before it"

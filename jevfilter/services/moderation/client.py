@@ -73,8 +73,7 @@ class ModerationClient:
             RejectedError: It is malformed or too large.
             NotJudgedError: Redis is out of reach or full.
         """
-        item = _item(text, id, context, sources, query, details_in(locals()))
-        item.images = as_images(images)
+        item = _item(text, id, context, sources, query, details_in(locals()), images)
         await self._put(item)
         return item.id
 
@@ -101,8 +100,7 @@ class ModerationClient:
             RejectedError: It became a dead letter, as when its id was used for other content.
             NotJudgedError: Redis is out of reach, or the time ran out. The item stays submitted.
         """
-        item = _item(text, id, context, sources, query, details_in(locals()))
-        item.images = as_images(images)
+        item = _item(text, id, context, sources, query, details_in(locals()), images)
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
                 fields = await self._connection.ask(item)
@@ -165,6 +163,7 @@ def _item(
     sources: Sequence[str] | None,
     query: str,
     details: Details | None,
+    images: Iterable[Image | bytes],
 ) -> Item:
     item_id = uuid.uuid4().hex if item_id is None else item_id
     item = Item(
@@ -179,6 +178,7 @@ def _item(
         isinstance(part, str) for part in (item_id, text, context, query, *(item.sources or ()))
     ):
         raise TypeError("`text`, `id`, `context`, `query` and each of `sources` must be a string")
+    item.images = as_images(images)
     return item
 
 
