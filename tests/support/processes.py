@@ -1,7 +1,9 @@
 """Starts and stops the servers that tests need."""
 
 import contextlib
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -12,10 +14,22 @@ ROOT = Path(__file__).parent.parent.parent
 FORMATS = ROOT / "tests" / "formats"
 
 
+def _own_ports():
+    """Below those that the kernel hands out, and apart from the other pytest processes'."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(11000 + worker, 32768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return itertools.cycle(random.Random().sample(ports, len(ports)))
+
+
+_ports = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free while a test starts or restarts its server."""
+    for port in _ports:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for(condition, seconds=30, what="the condition"):

@@ -283,9 +283,22 @@ def test_a_worker_waits_for_redis_and_stops_without_it(queue):
     queue.redis.start()
     wait_for(lambda: get(port, "/readyz")[0] == 200)
     assert outcome(send(queue.client(), "a")).judged
+    # The client may hear before the worker does, which would then drain. A beat settles that.
+    queue.redis.client.delete("jevfilter:{default}:workers")
+    wait_for(queue.ready)
     queue.redis.kill()
     worker.stop()
     worker.finished.result(10)
+
+
+def test_an_answer_that_redis_has_not_taken_is_kept_until_the_drain_ends(queue):
+    worker, _ = holding(queue, 4, drain=2)
+    queue.redis.kill()
+    worker.judge.gate.set()
+    worker.stop()
+    with pytest.raises(TimeoutError):
+        worker.finished.result(0.5)
+    worker.finished.result(20)
 
 
 def test_a_worker_whose_model_is_down_hands_back_and_takes_no_more(queue, stub):
