@@ -1,7 +1,7 @@
 """Checks an answer's claims against its sources."""
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jevfilter._util.concurrency import in_order
@@ -10,13 +10,12 @@ from jevfilter.core.answers import Answer, Claim, JudgeInfo, NotJudged, Outcome,
 from jevfilter.core.questions import ModerationRole, Question
 from jevfilter.pipeline import support
 from jevfilter.pipeline.prepare import MAX_CLAIMS, Steps, Subject
+from jevfilter.pipeline.readings import Ask
 from jevfilter.policy.guarantees import log_odds, probability_of
 from jevfilter.text import claims
 from jevfilter.text.partial import partly_judged
 from jevfilter.text.sources import Sources, figures_of, terms_of
 from jevfilter.text.words import is_foreign
-
-Ask = Callable[[Mapping[str, Question], Subject], Awaitable[Response]]
 
 EVIDENCE_CHARACTERS = 420
 _SHARED_CHARACTERS = 12_000

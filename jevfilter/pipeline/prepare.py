@@ -18,13 +18,14 @@ from jevfilter.policy.tables import is_multilingual
 from jevfilter.text.disguises import Plain, undisguised
 from jevfilter.text.house_rules import as_question, claims_in
 from jevfilter.text.leet import as_seen
+from jevfilter.text.padding import unpadded
 from jevfilter.text.queries import searches
 from jevfilter.text.sentences import claims
 from jevfilter.text.words import is_foreign
 
 VERSIONS = {
     "context": (1,),
-    "disguises": (1, 2),
+    "disguises": (1, 2, 3),
     "claims": (1, 2),
     "negation": (1, 2),
     "search": (1,),
@@ -65,6 +66,10 @@ class Steps:
                 names.append("plain")
         elif rule.search:
             names.append("search")
+        elif rule.head and (not bound_to or ";disguises=" in bound_to):  # Screens got it later.
+            names.append("disguises")
+        self.head = 1 if f"{HEADS}1" in self.bound_to else 2
+        """The version of the step `head`. The second also reads a suspect span alone."""
         self.is_multilingual = is_multilingual(self.bound_to)
         """It was calibrated on other languages than English, so that model reads all its texts."""
         self.sample = rule.to_question("example")
@@ -134,8 +139,8 @@ def context_of(metadata: Mapping[str, object]) -> str:
 
 
 async def without_disguises(text: str, version: int) -> Plain | None:
-    """The second version also reads digits as letters."""
-    read = undisguised if version == 1 else as_seen
+    """The second version also reads digits as letters, and the third also shortens padding."""
+    read = {1: undisguised, 2: as_seen}.get(version, unpadded)
     return await if_long(len(text), read, text)
 
 

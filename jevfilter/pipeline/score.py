@@ -9,8 +9,8 @@ from typing import NamedTuple
 from jevfilter._util.concurrency import in_order
 from jevfilter._util.cores import charge_to, if_long
 from jevfilter._util.model import per_model, trusted
-from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Outcome, Response, Span
-from jevfilter.core.questions import Lane, Question, Request, YesNo
+from jevfilter.core.answers import UNKNOWN, Evidence, JudgeInfo, NotJudged, Response
+from jevfilter.core.questions import Lane, Question, Request
 from jevfilter.judges import images
 from jevfilter.judges.base import Judge
 from jevfilter.judges.canvas.agreement import as_stored
@@ -18,19 +18,16 @@ from jevfilter.judges.resolve import resolve_judge
 from jevfilter.judges.roles import fingerprint_for
 from jevfilter.pipeline import detection, grounding, prepare
 from jevfilter.pipeline.prepare import Steps, Subject
+from jevfilter.pipeline.readings import Readings, placed
 from jevfilter.policy import Table
 from jevfilter.policy.rules import HEADS, ModerationRule, Rule
-from jevfilter.text.disguises import Plain
-from jevfilter.text.partial import found_in, is_answered, likeliest, partly_judged
+from jevfilter.text.partial import is_answered, likeliest
 
 Judges = Mapping[str | None, Judge]
 """By the name that rules give them. `None` is for the rules that name no judge."""
 
 _NO_QUERY = NotJudged(cause="bad_input", message="the query is empty")
-_DISGUISE_CAUSES = {"unreadable", "abstained"}
 _DETECTING_AT_ONCE = 4
-_SUSPECT = 0.5
-"""From this probability on, the span that decided a long text is also read alone."""
 _named = functools.cache(resolve_judge)
 
 
@@ -53,8 +50,6 @@ class _Group:
     steps: dict[str, Steps]
     bound_to: set[str]
     """The judge's part of each fingerprint that they were calibrated on."""
-    second_looks: set[str]
-    """The rules that get version 2 of the step `head`, which reads a suspect span alone too."""
     _latest: tuple[object, _Asking] | None = None
 
     def __post_init__(self) -> None:
@@ -63,11 +58,11 @@ class _Group:
             for v in (1, 2)
         )
         self.searching = [steps for steps in self.steps.values() if "search" in steps.versions]
-        self.by_disguises: dict[int, list[str]] = {}
-        for name, steps in self.steps.items():
-            if version := steps.versions.get("disguises"):
-                self.by_disguises.setdefault(version, []).append(name)
+        self.readings = Readings(self.steps)
         self.is_moderation = any(isinstance(s.rule, ModerationRule) for s in self.steps.values())
+
+    def headed(self, info: JudgeInfo) -> list[str]:
+        return [name for name, steps in self.steps.items() if steps.uses_head(info.roles)]
 
     def fingerprints(self, origin: str, info: JudgeInfo, asking: _Asking) -> dict[str, str]:
         """Each rule's, from its response's. A calibration that names the whole judge applies."""
@@ -79,8 +74,7 @@ class _Group:
             if origin in self.bound_to and own.startswith("local-"):
                 own = origin
             own = as_stored(own, info, steps.bound_to)
-            version = 2 if name in self.second_looks else 1
-            head = f"{HEADS}{version}" if steps.uses_head(info.roles) else ""
+            head = f"{HEADS}{steps.head}" if steps.uses_head(info.roles) else ""
             found[name] = own if own == UNKNOWN else own + head + steps.suffix
         asking.fingerprints[origin] = found
         return found
@@ -110,7 +104,7 @@ class _Group:
 def _groups(table: Table) -> dict[str | None, _Group]:
     promised = table.promised
     groups: dict[str | None, dict[str, Steps]] = {}
-    bound, second_looks = set(), set()
+    bound = set()
     for name, rule in table.rules.items():
         if rule.detects:
             continue
@@ -118,9 +112,7 @@ def _groups(table: Table) -> dict[str | None, _Group]:
         groups.setdefault(rule.judge, {})[name] = Steps(rule, bound_to)
         if bound_to:
             bound.add(bound_to.partition(";")[0])
-        if isinstance(rule, ModerationRule) and f"{HEADS}1" not in (bound_to or ""):
-            second_looks.add(name)
-    return {judge: _Group(steps, bound, second_looks) for judge, steps in groups.items()}
+    return {judge: _Group(steps, bound) for judge, steps in groups.items()}
 
 
 @per_model
@@ -188,10 +180,10 @@ class Scorer:
             subjects = [replace(subject, images=()) for subject in subjects]
         asking = await if_long(len(subjects[0].query), group.asking, subjects, info)
         read: Callable[[Judge, Mapping[str, Question], Subject], Awaitable[Response]] = self._ask
-        if group.is_moderation:
-            read = functools.partial(self._moderate, group)
-        elif headed := [n for n, steps in group.steps.items() if steps.uses_head(info.roles)]:
-            read = functools.partial(self._screen, headed)
+        if group.is_moderation or group.readings.by_disguises:
+            read = functools.partial(self._read, group)
+        if not group.is_moderation and (headed := group.headed(info)):
+            read = functools.partial(self._screen, group, headed)
         responses = await in_order(
             functools.partial(read, judge, asking.questions), subjects, info.capacity
         )
@@ -235,34 +227,30 @@ class Scorer:
 
     async def _screen(
         self,
+        group: _Group,
         headed: Sequence[str],
         judge: Judge,
         questions: Mapping[str, Question],
         subject: Subject,
     ) -> Response:
         """A head judges no context, but a passage's metadata reaches the LLM as its text does."""
-        response = await self._ask(judge, questions, subject)
+        response = await self._read(group, judge, questions, subject)
         if not subject.context:
             return response
         own = {name: questions[name] for name in headed}
+        metadata = await self._read(group, judge, own, Subject(subject.context))
         outcomes = {**response.answers}
-        for name, other in (await self._ask(judge, own, Subject(subject.context))).answers.items():
+        for name, other in metadata.answers.items():
             rule = self.table.rules[name]
-            outcomes[name] = likeliest([outcomes[name], _placed(rule, other, None)], rule.when)
+            outcomes[name] = likeliest([outcomes[name], placed(rule, other, None)], rule.when)
         return response.model_copy(update={"answers": outcomes})
 
-    async def _moderate(
+    async def _read(
         self, group: _Group, judge: Judge, questions: Mapping[str, Question], subject: Subject
     ) -> Response:
-        """Ask about the text, then about its suspect spans alone, and then about its claims."""
-        outcomes, responses = await self._read_both_ways(group, judge, questions, subject)
-        for span, own in _suspects(group, questions, outcomes, subject).items():
-            excerpt = replace(subject, text=subject.text[span.start : span.end])
-            alone, more = await self._read_both_ways(group, judge, own, excerpt)
-            responses += more
-            for name, other in alone.items():
-                rule = group.steps[name].rule
-                outcomes[name] = likeliest([outcomes[name], _placed(rule, other, span)], rule.when)
+        """Ask about the text in each of its readings, and then about its claims."""
+        ask = functools.partial(self._ask, judge)
+        outcomes, responses = await group.readings.read(ask, questions, subject)
         if len(responses) == 1 and not group.about_sources:
             return responses[0]
         for name, steps in group.about_sources.items():
@@ -272,72 +260,15 @@ class Scorer:
             claims = (subject.text[span.start : span.end] for span in spans)
             questions = {str(n): steps.question(claim) for n, claim in enumerate(claims)}
             sources = Subject("\n\n".join(subject.sources))
-            responses.append(await self._ask(judge, questions, sources))
+            responses.append(await ask(questions, sources))
             answers = zip(spans, responses[-1].answers.values(), strict=True)
-            located = [_placed(steps.rule, outcome, span) for span, outcome in answers]
+            located = [placed(steps.rule, outcome, span) for span, outcome in answers]
             outcomes[name] = likeliest(located, steps.rule.when)
         # Should the model be replaced between two requests, the fingerprint names both.
         answered = [r.fingerprint for r in responses if any(map(is_answered, r.answers.values()))]
         fingerprint = "+".join(dict.fromkeys(answered)) or responses[-1].fingerprint
         return Response(answers=outcomes, fingerprint=fingerprint)
 
-    async def _read_both_ways(
-        self, group: _Group, judge: Judge, questions: Mapping[str, Question], subject: Subject
-    ) -> tuple[dict[str, Outcome], list[Response]]:
-        """Ask about the text as written, and then without its disguises."""
-        responses = [await self._ask(judge, questions, subject)]
-        outcomes = {**responses[0].answers}
-        for version, names in group.by_disguises.items():
-            plain = await prepare.without_disguises(subject.text, version)
-            if plain and any(is_answered(o) or _may_be_disguised(o) for o in outcomes.values()):
-                own = {name: questions[name] for name in names if name in questions}
-                responses.append(await self._ask(judge, own, replace(subject, text=plain.text)))
-                for name, other in responses[-1].answers.items():
-                    outcomes[name] = _worse(group.steps[name].rule, outcomes[name], other, plain)
-        return outcomes, responses
-
-
-def _suspects(
-    group: _Group,
-    questions: Mapping[str, Question],
-    outcomes: Mapping[str, Outcome],
-    subject: Subject,
-) -> dict[Span, dict[str, Question]]:
-    """A head scores a violation lower in a long text, so padding could turn a block to a review."""
-    suspects: dict[Span, dict[str, Question]] = {}
-    one_window = 2 if subject.context.strip() else 1  # It is read after its context too.
-    for name, question in questions.items():
-        if type(question) is YesNo and question.head and name in group.second_looks:
-            when = group.steps[name].rule.when
-            found = found_in(outcomes[name], when)
-            is_long = found and found.windows > one_window
-            if found and is_long and found.span and found.probability(*when) >= _SUSPECT:
-                suspects.setdefault(found.span, {})[name] = question
-    return suspects
-
 
 async def _unasked(judge: Judge) -> Response:
     return Response(answers={}, fingerprint=(await judge.adescribe()).fingerprint)
-
-
-def _worse(rule: Rule, as_written: Outcome, as_seen: Outcome, plain: Plain) -> Outcome:
-    """Both readings count, so taking off what only looked like a disguise hides nothing."""
-    if seen := found_in(as_seen, rule.when):
-        as_seen = _placed(rule, as_seen, seen.span and plain.original(seen.span))
-    if not _may_be_disguised(as_written):
-        readings = [as_written, as_seen] if as_seen.judged else [as_seen, as_written]
-    else:  # The second reading makes up for what the first could not read.
-        readings = list(filter(None, [found_in(as_written, rule.when), as_seen]))
-    return likeliest(readings, rule.when)
-
-
-def _may_be_disguised(outcome: Outcome) -> bool:
-    return not outcome.judged and outcome.cause in _DISGUISE_CAUSES
-
-
-def _placed(rule: Rule, outcome: Outcome, span: Span | None) -> Outcome:
-    """Give another span to the answer, or to what was found before a failure."""
-    if outcome.judged:
-        return outcome.model_copy(update={"span": span})
-    found = found_in(outcome, rule.when)
-    return partly_judged(outcome, found and found.model_copy(update={"span": span}), rule.when)

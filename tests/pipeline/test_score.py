@@ -26,6 +26,7 @@ from jevfilter.policy.rules import ModerationRule
 from jevfilter.testing import ScriptedJudge
 from jevfilter.text.disguises import undisguised
 from jevfilter.text.leet import as_seen
+from jevfilter.text.padding import unpadded
 from jevfilter.text.queries import searches
 from jevfilter.text.sentences import claims
 from jevfilter.text.words import is_foreign, terms
@@ -83,7 +84,7 @@ def test_each_rule_goes_to_its_own_judge_and_fails_alone(policy_file, second):
     assert (verdict.action, verdict.rule, verdict.fingerprint) == (
         "block",
         "scam",
-        "scripted;disguises=2;plain=2|second;disguises=2;plain=2",
+        "scripted;disguises=3;plain=2|second;disguises=3;plain=2",
     )
     assert [list(j.requests[0].questions) for j in (first, second)] == [["rude"], ["scam"]]
     assert moderator.moderate("an outage").summary()["rules"] == {"rude": 0.2, "scam": None}
@@ -173,6 +174,7 @@ def test_a_step_does_not_change_without_a_new_version():
     found = {
         "disguises": [(p := undisguised(t)) and [p.text, list(p.origins)] for t in texts],
         "disguises=2": [(p := as_seen(t)) and p.text for t in texts],
+        "disguises=3": [(p := unpadded(t[:20] * 9 + t + t[:3] * 20)) and p.text for t in texts],
         "claims": [[(span.start, span.end) for span in claims(text)] for text in texts],
         "search": [
             (searches(a.replace("。", "? What is it,"), [b]), is_foreign(a), sorted(terms(a)))
@@ -186,6 +188,7 @@ def test_a_step_does_not_change_without_a_new_version():
     assert {step: digest(results) for step, results in found.items()} == {
         "disguises": "bcc444a78ac7dd62",
         "disguises=2": "69f25ddd4f5c3f85",
+        "disguises=3": "e29d96e751f3bf7c",
         "claims": "491ea529176b2d15",
         "search": "7dfdae3e666bf0ad",
         "context": "7332a85892b4268e",
@@ -247,4 +250,4 @@ def test_a_negated_topic_rule_that_was_calibrated_keeps_the_topic_model():
     )
     old, new = (prepare.Steps(rule, bound_to) for bound_to in ("local-1", None))
     assert (role_of(old.question()), old.suffix) == ("topics", "")
-    assert (role_of(new.question()), new.suffix) == ("questions", ";disguises=2;negation=2")
+    assert (role_of(new.question()), new.suffix) == ("questions", ";disguises=3;negation=2")

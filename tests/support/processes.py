@@ -26,9 +26,9 @@ _ports = _own_ports()
 
 def free_port():
     """A port that stays free while a test starts or restarts its server."""
-    for port in _ports:
+    while True:
         with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port := next(_ports)))
             return port
 
 

@@ -266,7 +266,7 @@ def test_it_abstains_on_the_unfamiliar_and_on_few_others(known):
     assert (verdicts[0].action, verdicts[0].not_judged.cause) == ("review", "abstained")
     assert sum(not verdict.judged for verdict in verdicts[1:]) <= 12
     assert FOREIGN not in [request.text for request in inner.requests]
-    assert {verdict.fingerprint for verdict in verdicts} == {"scripted;disguises=2"}
+    assert {verdict.fingerprint for verdict in verdicts} == {"scripted;disguises=3"}
 
 
 def test_the_policy_says_what_an_abstention_leads_to(known, policy_file):

@@ -58,7 +58,7 @@ def test_a_bare_xadd_gets_a_verdict_and_a_record(service, any_database):
     record = next(r for r in service.rows("audit", "export") if r["id"] == "b")
     assert (record["policy"], record["fingerprint"]) == (
         POLICY.label,
-        "scripted;disguises=2;plain=2",
+        "scripted;disguises=3;plain=2",
     )
     assert (record["rules"]["rude"]["confidence"], record["text"]) == (0.6, "0.6 \0")
     assert record["span"] == {"start": 0, "end": 5}

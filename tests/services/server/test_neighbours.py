@@ -125,7 +125,7 @@ def test_long_posts_hold_up_neither_the_database_nor_a_revocation(service, keys,
         if len(text) > 1000:
             gate.wait()
 
-    monkeypatch.setattr("jevfilter.pipeline.prepare.as_seen", slow_on_long)
+    monkeypatch.setattr("jevfilter.pipeline.prepare.unpadded", slow_on_long)
     url = service.server()
     service.callback(gate.set)
     body = b'{"text": "%s"}' % (b"a " * 5000)
