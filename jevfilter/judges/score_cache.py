@@ -8,22 +8,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jevfilter._util.folders import cache_folder
-from jevfilter.core.answers import JudgeInfo, Response
+from jevfilter.core.answers import Response
 from jevfilter.core.errors import ConfigError
 from jevfilter.core.questions import Request
 from jevfilter.core.serialization import decode, encode, encode_request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.roles import is_negated_topic
+from jevfilter.judges.wrapper import JudgeWrapper
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4A455653
 
 
-class ScoreCache(Judge):
+class ScoreCache(JudgeWrapper):
     """`seconds` adds up what the answers took when they were made, kept or not."""
 
     def __init__(self, judge: Judge, path: Path | None = None) -> None:
-        self._judge = judge
+        super().__init__(judge)
         self._path = path = path or cache_folder() / "scores.sqlite"
         self._running = 0
         self._share = self._since = 0.0
@@ -33,17 +34,6 @@ class ScoreCache(Judge):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
             self._open()
-
-    @property
-    def name(self) -> str:
-        return self._judge.name
-
-    async def adescribe(self) -> JudgeInfo:
-        return await self._judge.adescribe()
-
-    async def aask(self, request: Request) -> Response:
-        """The judge inside has the deadline and the checks, and loads a model only if need be."""
-        return await self.answer(request)
 
     async def answer(self, request: Request) -> Response:
         info = await self.adescribe()

@@ -4,27 +4,21 @@ import itertools
 import random
 from collections.abc import Sequence
 
-from jevfilter.core.answers import JudgeInfo, Response
+from jevfilter.core.answers import Response
 from jevfilter.core.questions import Request
 from jevfilter.core.serialization import encode_request
 from jevfilter.judges import doctor
 from jevfilter.judges.base import Judge
+from jevfilter.judges.wrapper import JudgeWrapper
 
 
-class Recorder(Judge):
+class Recorder(JudgeWrapper):
     """A judge around another, which keeps each distinct request that was answered in full."""
 
     def __init__(self, judge: Judge, timeout: float | None) -> None:
-        self._judge = judge
+        super().__init__(judge)
         self._timeout = timeout
         self._answered: dict[bytes, Request] = {}
-
-    async def adescribe(self) -> JudgeInfo:
-        return await self._judge.adescribe()
-
-    async def aask(self, request: Request) -> Response:
-        """The judge inside has the deadline and the checks."""
-        return await self.answer(request)
 
     async def answer(self, request: Request) -> Response:
         request = request.model_copy(update={"timeout": self._timeout})

@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from jevfilter.cli.io.journal import Journal
-from jevfilter.core.answers import JudgeInfo, Response
+from jevfilter.core.answers import Response
 from jevfilter.core.questions import Request
 from jevfilter.core.serialization import decode, encode, encode_request
 from jevfilter.judges.base import Judge
+from jevfilter.judges.wrapper import JudgeWrapper
 from jevfilter.pipeline.filter import RelevanceFilter
 from jevfilter.pipeline.moderator import Moderator
 from jevfilter.pipeline.score import Scorer
@@ -46,22 +47,11 @@ def _saving_scorer(scorer: Scorer) -> Scorer:
     return replace(scorer, judges={name: saving(judge) for name, judge in scorer.judges.items()})
 
 
-class _SavingJudge(Judge):
+class _SavingJudge(JudgeWrapper):
     def __init__(self, judge: Judge, journal: Journal, batch: int) -> None:
-        self._judge = judge
+        super().__init__(judge)
         self._journal = journal
         self._batch = batch
-
-    @property
-    def name(self) -> str:
-        return self._judge.name
-
-    async def adescribe(self) -> JudgeInfo:
-        return await self._judge.adescribe()
-
-    async def aask(self, request: Request) -> Response:
-        """The judge inside has the deadline and the checks."""
-        return await self.answer(request)
 
     async def answer(self, request: Request) -> Response:
         body = encode_request(request)
