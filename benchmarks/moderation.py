@@ -42,7 +42,7 @@ from support.redis_server import RedisServer
 HERE = Path(__file__).parent
 DURABLE = ("appendonly yes", "appendfsync always")
 TEXT = "The saddle arrived a day early, and it is just as comfortable as the old one. Order {}."
-ROUNDS = 3
+ROUNDS, IDLE_ROUNDS = 3, 10
 
 
 def word(rank: int) -> str:
@@ -109,7 +109,8 @@ def speed(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
 def idle(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
     """Each idle tenant has a webhook, an empty stream and a record."""
     count, names = 40_000, [f"tenant{number}" for number in range(10_000)]
-    lines = (f'tenants.{name}.webhook = "http://127.0.0.1:{free_port()}"\n' for name in names)
+    url = f"http://127.0.0.1:{free_port()}"
+    lines = (f'tenants.{name}.webhook = "{url}/{name}"\n' for name in names)
     (tenants := folder / "tenants.toml").write_text("version = 1\n" + "".join(lines))
     os.environ["JEVFILTER_WEBHOOK_SECRET"] = SECRET
 
@@ -125,11 +126,13 @@ def idle(report: Report, folder: Path, kind: str, new: NewDatabase) -> None:
         return worker(server, place, "--tenants", tenants)
 
     commands = (lambda server: worker(server, new()), crowded)
-    rounds = [[rate(folder, count, command) for command in commands] for _ in range(ROUNDS)]
-    alone, found = map(statistics.median, zip(*rounds, strict=True))
+    ratios = []
+    for number in range(IDLE_ROUNDS):  # Each goes first in turn, since the machine's speed drifts.
+        rates = {c: rate(folder, count, c) for c in (commands[::-1] if number % 2 else commands)}
+        ratios.append(rates[crowded] / rates[commands[0]])
     work = f"{kind}, 10,000 idle tenants with webhooks"
-    measure = f"times the rate with none ({found:,.0f} and {alone:,.0f} a second)"
-    report.add(work, measure, count, found / alone, at_least=0.9)
+    measure = f"times the rate with none (range {min(ratios):.2f} to {max(ratios):.2f})"
+    report.add(work, measure, count, statistics.median(ratios), at_least=0.9)
     with (
         RedisServer(folder) as server,
         running([sys.executable, *crowded(server)], folder / "log") as process,

@@ -32,7 +32,7 @@ from support.queues import get
 from support.receiver import SECRET, receiver
 from support.redis_server import RedisServer
 
-POSTS = 100
+POSTS = 400
 FLOOD = 8
 SHORT = (
     "Thanks, that fixed it!",
