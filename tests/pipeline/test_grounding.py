@@ -19,7 +19,7 @@ def check(text, sources=SOURCES, judge=None, **more):
     return Moderator(judge, policy="groundedness").moderate(text, sources=sources, **more)
 
 
-@pytest.mark.parametrize("case", map(json.loads, CASES), ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", list(map(json.loads, CASES)), ids=lambda case: case["id"])
 def test_the_command_is_right_on_answers_as_llms_write_them(case, command):
     (report,) = command("moderate", [case], "--policy", "groundedness").reports
     assert (report["judged"], report["fired"]) == (True, case["expected"] == "flag")
