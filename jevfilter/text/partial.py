@@ -8,7 +8,7 @@ from jevfilter.core.answers import Answer, NotJudged, Outcome
 
 
 class PartlyJudged(NotJudged):
-    """Not judged, though a part was. It is stored and sent as a plain `NotJudged`."""
+    """Not judged, though a part was. It is serialised as a plain `NotJudged`."""
 
     found: Answer = Field(exclude=True)
     labels: frozenset[str] = Field(exclude=True)

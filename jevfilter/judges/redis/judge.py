@@ -19,6 +19,7 @@ from jevfilter.core.questions import Lane, Request
 from jevfilter.judges.base import Judge
 from jevfilter.judges.redis.client import Item, QueueClient
 from jevfilter.judges.redis.discovery import Discovery
+from jevfilter.judges.redis.replies import decode_reply
 
 _OUTAGE_WAIT_SECONDS = {"interactive": 2.0, "bulk": 15.0}
 _BULK_WAIT_SECONDS = 3600
@@ -122,7 +123,7 @@ class RedisJudge(Judge):
             reply=asyncio.get_running_loop().create_future(),
         )
         reply = await self._shared[1].get().ask(item)
-        if response := serialization.decode(Response, reply):
+        if response := decode_reply(request, reply):
             return response
         if refusal := serialization.decode(NotJudged, reply):
             raise NotJudgedError(refusal)

@@ -14,6 +14,7 @@ from jevfilter.core.answers import Cause, NotJudged, Response
 from jevfilter.core.errors import JevFilterError, NotJudgedError
 from jevfilter.core.questions import Lane, Request
 from jevfilter.judges.base import Judge, explain
+from jevfilter.judges.redis.replies import encode_reply
 from jevfilter.services.inference.cache import Cache, key_of
 from jevfilter.services.inference.claims import Claim, Completion
 from jevfilter.services.inference.limits import LONG_BYTES, ConcurrencyLimits
@@ -133,7 +134,7 @@ class Coalescer:
             return
         del self._calls[call.key]
         outcome, how = self._disposition(first, causes, is_own)
-        reply = b"" if how == "return" else serialization.encode(response)
+        reply = b"" if how == "return" else encode_reply(request, response)
         if is_own and not causes:
             self._cache.put(call.key[0], reply)
         for claim in call.claims:
