@@ -140,11 +140,12 @@ def _checked(
         outcome = outcomes.get(name)
         labels = _YES_NO if type(question) is YesNo else question.labels
         is_sound = type(outcome) is Answer and tuple(outcome.probabilities) == labels
-        answers[name] = outcome if is_sound else _repaired(question, outcome)
+        answers[name] = outcome if is_sound else checked_outcome(question, outcome)
     return trusted(Response, {"answers": answers, "fingerprint": fingerprint})
 
 
-def _repaired(question: Question, outcome: object) -> Outcome:
+def checked_outcome(question: Question, outcome: object) -> Outcome:
+    """Give an answer with the question's labels in their order, or else a failure."""
     if isinstance(outcome, NotJudged):
         return outcome
     if not isinstance(outcome, Answer):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from jevfilter.core import serialization
 from jevfilter.core.answers import NotJudged, Outcome, Response
 from jevfilter.core.questions import Request
+from jevfilter.judges.base import checked_outcome
 from jevfilter.text.partial import found_in, partly_judged
 
 _PART = "partial:"
@@ -27,8 +28,9 @@ def decode_reply(request: Request, reply: bytes) -> Response | None:
         return None
     restored: dict[str, Outcome] = {}
     for name, failure in _failures(request, response):
-        question, found = request.questions[name], response.answers.get(_PART + name)
-        if found and found.judged and found.probabilities.keys() == set(question.labels):
+        question = request.questions[name]
+        found = checked_outcome(question, response.answers.get(_PART + name))
+        if found.judged:
             restored[name] = partly_judged(failure, found, question.watch)
     return _updated(response, restored)
 
