@@ -146,6 +146,7 @@ async def measure(bench: Bench, way: Way, count: int, args: argparse.Namespace) 
 
 
 async def run(args: argparse.Namespace) -> None:
+    random.seed(args.seed)
     key = os.environ.get("VLLM_API_KEY")
     server = Server(args.url, api_key=key, key_variable="VLLM_API_KEY", retries=0)
     bench = Bench(
@@ -192,6 +193,7 @@ def main() -> None:
     add("--texts", type=int, default=256, help="for the counts and the rate under load")
     add("--latency-texts", type=int, default=30, help="asked one at a time")
     add("--concurrency", type=int, default=64)
+    add("--seed", type=int, help="for the same texts again, which the prefix cache may then hold")
     add("--counts-only", action="store_true", help="for a CPU, where times mean nothing")
     try:
         asyncio.run(run(parser.parse_args()))

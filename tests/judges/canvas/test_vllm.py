@@ -397,6 +397,7 @@ def test_the_jev_judge_names_the_setting_when_a_window_is_too_long(vllm):
 
 def test_the_benchmark_counts_passes(vllm):
     command = [sys.executable, ROOT / "benchmarks" / "single_step.py", vllm.url, "--counts-only"]
+    command += ["--seed", "0"]  # Some texts make the canvas look cut, and are read again.
     out = subprocess.check_output([*command, "--texts", "1", "--questions", "4"], text=True)
     rows = [
         [cell.strip() for cell in line.split("|")] for line in out.splitlines() if "| 4 " in line
