@@ -1,5 +1,6 @@
 """Priority, waves, search and the overview, and that none of it biases the labels."""
 
+import asyncio
 import contextlib
 import random
 import time
@@ -119,6 +120,37 @@ def test_copies_that_were_submitted_far_apart_are_no_burst(service, policy_file)
         )
     service.worker(policy=policy_file(f"{RULE}threshold = 0.9\n[moderation.burst]\nposts = 2"))
     assert {event["action"] for event in service.out(5)} == {"allow"}
+
+
+@pytest.mark.parametrize(
+    ("minutes", "bursts"),
+    [
+        ([60, 180, 240, 300, 120], []),
+        ([3, 2, 1], [1]),
+        ([1, 19, 10], []),
+        ([1, 10, 5], [5]),
+        ([60, 120, 180, 1, 2, 3], [3]),
+    ],
+)
+def test_a_burst_is_three_in_ten_minutes_in_whatever_order_they_are_judged(
+    service, policy_file, minutes, bursts
+):
+    class InThatOrder(ScriptedJudge):
+        async def answer(self, request):
+            turn = minutes.index(int(request.text.split()[-1]))
+            while service.redis.client.xlen("jevfilter:moderation:default:out") < turn:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            return await super().answer(request)
+
+    for minute in sorted(minutes):
+        fields = {"id": minute, "text": f"{SCAM.format('Ann', 5)} {minute}"}
+        service.redis.client.xadd("jevfilter:moderation:default:in", fields, f"{minute * 60_000}-0")
+    policy = policy_file(f"{RULE}threshold = 0.9\n[moderation.burst]\nposts = 3")
+    service.worker(InThatOrder(lambda request, name: 0), policy=policy)
+    events = service.out(len(minutes))
+    assert [int(event["id"]) for event in events] == minutes
+    assert [int(event["id"]) for event in events if event["action"] == "review"] == bursts
+    assert len(set(waves(service).values())) == 1
 
 
 @given(st.text())

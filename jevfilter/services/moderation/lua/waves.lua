@@ -5,6 +5,7 @@
 -- generations of keys hold the latest posts, in bounded memory.
 
 local MOST_KEYS, KEEP_MS, ALIKE = 100000, 24 * 3600 * 1000, 0.6
+local SPARE_TIMES = 1000 -- A wave's later posts may be judged first, and must not displace a burst.
 local tenant = ARGV[1]
 local young, old = key(tenant, 'waves'), key(tenant, 'old-waves')
 
@@ -22,13 +23,24 @@ local function first_alike(generation, keys, sample)
   end
 end
 
+-- Whether some period of `ms` that includes `at` has that many posts.
+local function has_posts(times, at, posts, ms)
+  if redis.call('ZCOUNT', times, at - ms, at) >= posts then return true end
+  local later = redis.call('ZRANGEBYSCORE', times, '(' .. at, at + ms, 'WITHSCORES', 'LIMIT', 0, posts)
+  for i = 2, #later, 2 do
+    if redis.call('ZCOUNT', times, later[i] - ms, later[i]) >= posts then return true end
+  end
+  return false
+end
+
 -- By when they were submitted, so a backlog makes no burst.
 local function is_burst(wave, entry, id, posts, ms)
   local times, at = key(tenant, 'burst:' .. wave), string.match(entry, '%d+')
   redis.call('ZADD', times, 'NX', string.match(wave, '%d+'), '', at, redis.sha1hex(id))
-  redis.call('ZREMRANGEBYRANK', times, 0, -posts - 1)
+  local found = has_posts(times, at, posts, ms)
+  redis.call('ZREMRANGEBYRANK', times, 0, -posts - SPARE_TIMES - 1)
   redis.call('PEXPIRE', times, ms + NOTICE_MS)
-  return redis.call('ZCOUNT', times, at - ms, '+inf') >= posts
+  return found
 end
 
 local found = {}
